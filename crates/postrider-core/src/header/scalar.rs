@@ -1,0 +1,74 @@
+//! Strings, numbers, ids and options as headers.
+
+use std::borrow::Cow;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::fields::parse;
+use super::{HeaderValue, Value};
+use crate::Text;
+
+macro_rules! displayed {
+    ($read:expr => $($type:ty),+) => {$(
+        impl HeaderValue for $type {
+            fn to_header(&self) -> Result<Option<String>, String> {
+                Ok(Some(self.to_string()))
+            }
+
+            fn from_header(value: &Value) -> Result<Self, String> {
+                $read(value)
+            }
+        }
+    )+};
+}
+
+displayed!(string => String, Box<str>, Arc<str>, Cow<'static, str>, Text);
+displayed!(parse => char);
+displayed!(number => i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64);
+displayed!(number => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
+displayed!(boolean => bool);
+displayed!(uuid => Uuid);
+
+fn string<T: From<String>>(value: &Value) -> Result<T, String> {
+    Ok(value.to_text()?.into_owned().into())
+}
+
+fn number<T: std::str::FromStr<Err: std::fmt::Display>>(value: &Value) -> Result<T, String> {
+    match value {
+        Value::Timestamp(seconds) => parse(&seconds.to_string().into()),
+        // 5.00 fits an integer, though its text does not.
+        Value::Decimal { .. } => parse(value).or_else(|_| parse(&Value::Float(parse(value)?))),
+        _ => parse(value),
+    }
+}
+
+fn boolean(value: &Value) -> Result<bool, String> {
+    match value.to_text()?.to_ascii_lowercase().as_str() {
+        "true" | "1" => Ok(true),
+        "false" | "0" => Ok(false),
+        _ => Err("expected `true` or `false`".into()),
+    }
+}
+
+fn uuid(value: &Value) -> Result<Uuid, String> {
+    match value {
+        Value::Bytes(bytes) => Uuid::from_slice(bytes).or_else(|_| parse(value)),
+        _ => parse(value),
+    }
+}
+
+impl<T: HeaderValue> HeaderValue for Option<T> {
+    fn to_header(&self) -> Result<Option<String>, String> {
+        self.as_ref().map_or(Ok(None), T::to_header)
+    }
+
+    fn from_header(value: &Value) -> Result<Self, String> {
+        T::from_header(value).map(Some)
+    }
+
+    fn when_missing() -> Option<Self> {
+        Some(None)
+    }
+}

@@ -1,0 +1,37 @@
+//! What every part of Postrider shares: messages, envelopes, errors and the transport contract.
+//!
+//! Programs depend on the `postrider` crate. A transport depends on this one alone, and starts at
+//! [`transport::Transport`].
+
+mod envelope;
+mod error;
+mod header;
+pub mod limits;
+mod message;
+pub mod transport;
+
+pub use bytes::Bytes;
+pub use envelope::{
+    DeadReason, DeliveryMode, Destination, Envelope, ErrorRoute, Failure, History, Properties,
+    Route, UnixMillis,
+};
+pub use error::{BoxError, DecodeError, Error, ErrorKind, Result};
+pub use header::{HeaderValue, Headers, Value};
+pub use message::{DefaultRoute, Description, Json, Message, RawMessage};
+pub use uuid::Uuid;
+
+/// Text that is cheap to clone, and that can be a slice of a buffer read from a server.
+pub type Text = bytestring::ByteString;
+
+/// What generated code calls. Not for use by hand.
+#[doc(hidden)]
+pub mod __private {
+    pub use postrider_syntax::subject::can_match;
+    pub use serde;
+
+    pub use crate::header::HeaderValue;
+    pub use crate::header::fields::*;
+    pub use crate::message::body::{SerializeBody, read_body, read_empty_body, write_body};
+    pub use crate::message::naming::{generic_name, push_placeholder, push_word, type_label};
+    pub use crate::message::property::{self, read_property, write_property};
+}

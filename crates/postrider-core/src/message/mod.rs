@@ -1,0 +1,109 @@
+pub(crate) mod body;
+mod finite;
+mod json;
+pub(crate) mod naming;
+pub mod property;
+mod raw;
+
+pub use self::json::Json;
+pub use self::raw::RawMessage;
+use crate::{DecodeError, Destination, Envelope, Result, Text};
+
+/// A type that can be published and handled. Derive it.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a message",
+    label = "not a `Message`",
+    note = "add `#[derive(Message)]` to the type, or wrap a serde type in `Json`"
+)]
+pub trait Message: Sized + Send + 'static {
+    /// What is known of the type without a value.
+    const DESCRIPTION: Description;
+
+    /// The name that the message travels under.
+    fn name() -> Text;
+
+    /// Whether the type stands for any message, so that it handles those of every name.
+    fn is_untyped() -> bool {
+        false
+    }
+
+    /// The queue or exchange that this value goes to.
+    fn destination(&self) -> Destination {
+        match Self::DESCRIPTION.route {
+            DefaultRoute::Queue(Some(name)) => Destination::Queue(Text::from_static(name)),
+            DefaultRoute::Exchange(Some(name)) => Destination::Exchange(Text::from_static(name)),
+            _ => Destination::Queue(Self::name()),
+        }
+    }
+
+    /// The subject that this value is published with.
+    fn subject(&self) -> Result<Text> {
+        Ok(Text::from_static(Self::DESCRIPTION.subject))
+    }
+
+    /// Writes the body, headers and properties into `envelope`, which has its name already.
+    fn encode(&self, envelope: &mut Envelope) -> Result<()>;
+
+    /// Reads a value out of `envelope`.
+    fn decode(envelope: &Envelope) -> Result<Self, DecodeError>;
+}
+
+/// What is known of a message type without a value.
+#[derive(Clone, Copy, Debug)]
+pub struct Description {
+    /// Other names that its handlers accept.
+    pub aliases: &'static [&'static str],
+    /// Where it goes unless a publish says otherwise.
+    pub route: DefaultRoute,
+    /// Its subject, with the byte 1 for each placeholder.
+    pub subject: &'static str,
+    /// Whether a publish that matches no binding succeeds.
+    pub allow_unrouted: bool,
+    /// Whether a field is bound to `Priority`.
+    pub prioritized: bool,
+}
+
+/// Where a message type goes unless a publish says otherwise.
+#[derive(Clone, Copy, Debug)]
+pub enum DefaultRoute {
+    /// To a queue named after the message.
+    OwnQueue,
+    /// To this queue. `None` if the name has placeholders.
+    Queue(Option<&'static str>),
+    /// To this exchange. `None` if the name has placeholders.
+    Exchange(Option<&'static str>),
+    /// The type is a wrapper with no route of its own. It behaves as `OwnQueue`, except that
+    /// workers which bind it to an exchange get a queue each.
+    Open,
+}
+
+impl Description {
+    /// A message with no attributes.
+    pub const DEFAULT: Self = Self {
+        aliases: &[],
+        route: DefaultRoute::OwnQueue,
+        subject: "",
+        allow_unrouted: false,
+        prioritized: false,
+    };
+
+    /// Whether the type says that it goes to an exchange.
+    pub const fn has_exchange(&self) -> bool {
+        matches!(self.route, DefaultRoute::Exchange(_))
+    }
+
+    /// Whether the type is a wrapper with no route of its own.
+    pub const fn is_open(&self) -> bool {
+        matches!(self.route, DefaultRoute::Open)
+    }
+
+    /// The pattern that matches every subject of the type: `*` for each word with a placeholder,
+    /// or `#` if the type has no subject.
+    pub fn pattern(&self) -> String {
+        use postrider_syntax::subject::{HOLE, words};
+        let words: Vec<_> =
+            words(self.subject).map(|word| if word.contains(HOLE) { "*" } else { word }).collect();
+        // A lone placeholder may be empty, and then the subject has no word for `*` to match.
+        if matches!(words[..], [] | ["*"]) { "#".into() } else { words.join(".") }
+    }
+}

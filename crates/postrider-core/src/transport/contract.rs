@@ -1,0 +1,83 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Admin, Capabilities, Demand, Incoming, Outgoing, QueueSpec, Settlement};
+use crate::{Result, UnixMillis};
+
+/// Stores and moves envelopes. All policy, from retries to back-off, is the runtime's.
+///
+/// A call tries once, making a connection if it needs one, and fails with
+/// [`Unavailable`](crate::ErrorKind::Unavailable) if trying again may help. The future of any call
+/// may be dropped at any point, and the transport must stay usable.
+#[async_trait]
+pub trait Transport: Send + Sync + 'static {
+    /// What this transport can do. The runtime asks for nothing else.
+    fn capabilities(&self) -> Capabilities;
+
+    /// The time by which messages are stamped and expire: the server's, if it is known.
+    fn now(&self) -> UnixMillis {
+        UnixMillis::now()
+    }
+
+    /// Creates what is missing of these queues and bindings. It removes nothing.
+    async fn declare(&self, queues: &[QueueSpec]) -> Result<()>;
+
+    /// Stores the messages in order, and answers for each once it is durable.
+    ///
+    /// A queue that is named directly is declared if need be. A queue gets one copy, however many
+    /// of its bindings match. An outer error stands for every message. An error after which a
+    /// message may have been stored must [say so](crate::Error::with_unknown_outcome).
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>>;
+
+    /// Opens a lease on a declared queue. It takes no message until it is asked to.
+    async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>>;
+
+    /// The view for operators, if there is one.
+    fn admin(&self) -> Option<&dyn Admin> {
+        None
+    }
+
+    /// Closes the connections.
+    async fn close(&self) {}
+}
+
+/// One lease on one queue, which covers all the messages that were received through it.
+///
+/// If the lease runs out, or the subscription is dropped without [`close`](Self::close), those
+/// messages come back with [`Incoming::lost`] raised by one. From then on each call fails with
+/// [`LeaseLost`](crate::ErrorKind::LeaseLost) and changes nothing.
+///
+/// After an error from any call but `renew`, the runtime receives nothing more here. It settles
+/// what it holds, closes, and opens another subscription. Calls of different methods may overlap.
+#[async_trait]
+pub trait Subscription: Send + Sync + 'static {
+    /// Returns when `receive` may find a message in the main lane: at once, unless the queue is
+    /// known to have none. Returning early is harmless; missing a message is not.
+    async fn wait(&self) -> Result<()>;
+
+    /// Takes what is ready now, highest rank first and then oldest first, without waiting.
+    async fn receive(&self, demand: Demand) -> Result<Vec<Incoming>>;
+
+    /// Whether a message waits in the [suspect lane](super::Lane::Suspect).
+    async fn has_suspects(&self) -> Result<bool>;
+
+    /// Says how many unsettled messages the runtime wants at most, for servers that push. A
+    /// transport hands back those that it has buffered beyond this. It starts at 0.
+    async fn set_window(&self, _messages: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Carries out the settlements durably, and removes them from `batch`. Those left in it after
+    /// an error are tried again, so repeating one must do no harm beyond a duplicate.
+    async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()>;
+
+    /// Starts the lease anew. It is called only if [`Capabilities::timed_leases`] is set, and on
+    /// the [background](super::background) runtime: it must need no other runtime to make progress.
+    async fn renew(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Ends the lease, and releases whatever it still covers.
+    async fn close(&self) -> Result<()>;
+}

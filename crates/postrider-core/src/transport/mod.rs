@@ -1,0 +1,19 @@
+//! What a transport implements, and the parts that transports share.
+
+mod address;
+mod admin;
+mod background;
+mod contract;
+mod router;
+mod types;
+
+pub use async_trait::async_trait;
+
+pub use self::address::{Address, Namespace};
+pub use self::admin::{Admin, QueueCounts};
+pub use self::background::{background, in_background};
+pub use self::contract::{Subscription, Transport};
+pub use self::router::Router;
+pub use self::types::{
+    Action, Binding, Capabilities, Demand, Incoming, Lane, Outgoing, QueueSpec, Settlement,
+};

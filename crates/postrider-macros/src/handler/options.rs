@@ -1,0 +1,120 @@
+use std::time::Duration;
+
+use postrider_syntax::{name, subject};
+use proc_macro2::TokenStream;
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprLit, Lit, LitStr, Path};
+
+use crate::arguments::Arguments;
+use crate::mistakes::Mistakes;
+
+/// The arguments of `#[handler(..)]`.
+pub struct Options {
+    pub root: Path,
+    pub name: Option<LitStr>,
+    pub worker: Option<LitStr>,
+    pub exchange: Option<LitStr>,
+    pub patterns: Vec<LitStr>,
+    pub unchecked: bool,
+    queue: Option<LitStr>,
+    timeout: Option<Duration>,
+    /// Those that are passed as they are to the `Consumer` method of the same name.
+    passed_on: Vec<(&'static str, Expr)>,
+}
+
+impl Options {
+    pub fn read(tokens: TokenStream, mistakes: &Mistakes) -> Self {
+        let mut arguments = Arguments::from_tokens(tokens, mistakes);
+        let options = Self {
+            queue: arguments.string("queue"),
+            exchange: arguments.string("exchange"),
+            patterns: arguments.strings("subject"),
+            unchecked: arguments.flag("unchecked").is_some(),
+            worker: arguments.string("worker"),
+            name: arguments.string("name"),
+            timeout: arguments.string("timeout").and_then(|text| duration(&text, mistakes)),
+            passed_on: ["concurrency", "retry", "on_complete", "on_timeout"]
+                .into_iter()
+                .filter_map(|key| Some((key, arguments.expression(key)?)))
+                .collect(),
+            root: arguments.root(),
+        };
+        arguments.finish("handler option");
+        options.check(mistakes);
+        options
+    }
+
+    /// The calls that set these options on a `Consumer`.
+    pub fn builder_calls(&self) -> TokenStream {
+        let mut calls = TokenStream::new();
+        calls.extend(self.queue.iter().map(|queue| quote!(.queue(#queue))));
+        calls.extend(self.patterns.iter().map(|pattern| match &self.exchange {
+            Some(exchange) => quote!(.bind(#exchange, #pattern)),
+            None => quote!(.subject(#pattern)),
+        }));
+        if let (Some(exchange), []) = (&self.exchange, &self.patterns[..]) {
+            calls.extend(quote!(.exchange(#exchange)));
+        }
+        calls.extend(self.timeout.map(|timeout| {
+            let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
+            quote!(.timeout(::core::time::Duration::new(#seconds, #nanos)))
+        }));
+        calls.extend(self.passed_on.iter().map(|(key, value)| {
+            let method = syn::Ident::new(key, value.span());
+            quote_spanned!(value.span()=> .#method(#value))
+        }));
+        calls
+    }
+
+    fn check(&self, mistakes: &Mistakes) {
+        let check = |text: &Option<LitStr>, rule: fn(&str) -> Result<(), String>| {
+            if let Some(text) = text {
+                mistakes
+                    .check(text, no_placeholder(&text.value()).and_then(|()| rule(&text.value())));
+            }
+        };
+        check(&self.queue, name::check_queue);
+        check(&self.exchange, name::check_exchange);
+        check(&self.worker, |worker| name::check_label("worker", worker));
+        check(&self.name, |handler| name::check_label("handler", handler));
+        for pattern in &self.patterns {
+            mistakes.check(pattern, self.check_pattern(&pattern.value()));
+        }
+        for (_, value) in self.passed_on.iter().filter(|(key, _)| *key == "concurrency") {
+            if matches!(value, Expr::Lit(ExprLit { lit: Lit::Int(n), .. }) if n.base10_digits() == "0")
+            {
+                mistakes.at(value, "the concurrency must be at least 1");
+            }
+        }
+    }
+
+    fn check_pattern(&self, pattern: &str) -> Result<(), String> {
+        subject::check("pattern", pattern)?;
+        no_placeholder(pattern)?;
+        match subject::words(pattern).find(|word| word.len() > 1 && word.contains(['*', '#'])) {
+            Some(word) if !self.unchecked => Err(format!(
+                "invalid pattern {pattern:?}: a wildcard is a whole word, so `{word}` would match \
+                 only itself"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn no_placeholder(text: &str) -> Result<(), String> {
+    if text.contains(['{', '}']) {
+        return Err("a handler's options have no placeholders; in a pattern, write `*`".into());
+    }
+    Ok(())
+}
+
+fn duration(text: &LitStr, mistakes: &Mistakes) -> Option<Duration> {
+    let cause = match humantime::parse_duration(&text.value()) {
+        Ok(duration) if !duration.is_zero() => return Some(duration),
+        Ok(_) => "it is zero",
+        Err(_) => "write a number and a unit, such as \"500ms\", \"30s\" or \"2m\"",
+    };
+    mistakes.at(text, format!("invalid duration {:?}: {cause}", text.value()));
+    None
+}

@@ -1,0 +1,312 @@
+//! Writes the `Message` impl. The work is done by functions in core, which this only calls.
+
+use postrider_syntax::subject::HOLE;
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{GenericParam, Generics, Ident, parse_quote};
+
+use super::field::{Binding, Conversion, Field};
+use super::model::Model;
+use super::shadow;
+use super::template::{Part, Template};
+
+pub fn implementation(model: &Model) -> TokenStream {
+    let Model { root, input, .. } = model;
+    let ident = &input.ident;
+    let generics = bounded(model);
+    let (parameters, arguments, conditions) = generics.split_for_impl();
+    let shadows = (!model.own_serde).then(|| shadow::structs(model, &generics));
+    let serializer =
+        if model.own_serde { quote!(__p::serde::Serialize) } else { quote!(__Written) };
+    let (description, name, routing) = (description(model), name(model), routing(model));
+    let writes = model.fields.iter().map(write_field);
+    let decode = decode(model);
+    quote! {
+        #[allow(dead_code, non_snake_case, clippy::all, clippy::pedantic)]
+        const _: () = {
+            use #root::__private as __p;
+            use ::core::option::Option as __Option;
+            use ::core::result::Result as __Result;
+
+            #shadows
+
+            #[automatically_derived]
+            impl #parameters __p::SerializeBody for #ident #arguments #conditions {
+                fn serialize_body<__S: __p::serde::Serializer>(
+                    &self,
+                    __serializer: __S,
+                ) -> __Result<__S::Ok, __S::Error> {
+                    #serializer::serialize(self, __serializer)
+                }
+            }
+
+            #[automatically_derived]
+            impl #parameters #root::Message for #ident #arguments #conditions {
+                const DESCRIPTION: #root::Description = #description;
+
+                fn name() -> #root::Text {
+                    #name
+                }
+
+                #routing
+
+                fn encode(&self, __envelope: &mut #root::Envelope) -> #root::Result<()> {
+                    #(#writes)*
+                    __p::write_body(__envelope, self)
+                }
+
+                fn decode(__envelope: &#root::Envelope) -> __Result<Self, #root::DecodeError> {
+                    #decode
+                }
+            }
+        };
+    }
+}
+
+/// An impl for a type with mistakes, so that its uses add no errors of their own.
+pub fn stand_in(model: &Model) -> TokenStream {
+    let Model { root, input, .. } = model;
+    let ident = &input.ident;
+    let mut generics = input.generics.clone();
+    generics
+        .make_where_clause()
+        .predicates
+        .push(parse_quote!(Self: ::core::marker::Send + 'static));
+    let (parameters, arguments, conditions) = generics.split_for_impl();
+    let any_subject = HOLE.to_string();
+    quote! {
+        #[automatically_derived]
+        impl #parameters #root::Message for #ident #arguments #conditions {
+            const DESCRIPTION: #root::Description = #root::Description {
+                route: #root::DefaultRoute::Open,
+                subject: #any_subject,
+                ..#root::Description::DEFAULT
+            };
+
+            fn name() -> #root::Text {
+                ::core::unreachable!()
+            }
+
+            fn encode(&self, _: &mut #root::Envelope) -> #root::Result<()> {
+                ::core::unreachable!()
+            }
+
+            fn decode(_: &#root::Envelope) -> ::core::result::Result<Self, #root::DecodeError> {
+                ::core::unreachable!()
+            }
+        }
+    }
+}
+
+/// The type's generics, with what its parameters need in order to travel.
+fn bounded(model: &Model) -> Generics {
+    let root = &model.root;
+    let serde = quote!(__p::serde::Serialize + __p::serde::de::DeserializeOwned);
+    let mut generics = model.input.generics.clone();
+    let conditions = &mut generics.make_where_clause().predicates;
+    for parameter in model.input.generics.type_params().map(|parameter| &parameter.ident) {
+        conditions.push(parse_quote!(#parameter: ::core::marker::Send + 'static));
+        for field in model.fields.iter().filter(|f| mentions(f.ty.to_token_stream(), parameter)) {
+            let ty = field.ty;
+            let own_way = ["skip", "with"].iter().any(|name| field.serde.find(name).is_some());
+            match &field.binding {
+                Binding::Body if model.own_serde || own_way || field.is_spelled("PhantomData") => {}
+                Binding::Body => conditions.push(parse_quote!(#parameter: #serde)),
+                Binding::Header(_, Conversion::HeaderValue) => {
+                    conditions.push(parse_quote!(#ty: #root::HeaderValue));
+                }
+                Binding::Header(..) => {}
+                Binding::Property(name) => {
+                    conditions.push(parse_quote!(#ty: __p::property::Fits<__p::property::#name>));
+                }
+            }
+        }
+    }
+    if model.own_serde && !model.input.generics.params.is_empty() {
+        conditions.push(parse_quote!(Self: #serde));
+    }
+    generics
+}
+
+fn mentions(tokens: TokenStream, parameter: &Ident) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == *parameter,
+        TokenTree::Group(group) => mentions(group.stream(), parameter),
+        _ => false,
+    })
+}
+
+fn description(model: &Model) -> TokenStream {
+    let Model { root, aliases, .. } = model;
+    let fixed = |template: &Template| match &template.literal {
+        literal if template.is_fixed() => quote!(__Option::Some(#literal)),
+        _ => quote!(__Option::None),
+    };
+    let route = match (model.queue.as_ref().map(fixed), model.exchange.as_ref().map(fixed)) {
+        (Some(queue), _) => quote!(Queue(#queue)),
+        (_, Some(exchange)) => quote!(Exchange(#exchange)),
+        _ => quote!(OwnQueue),
+    };
+    let subject = model.subject.as_ref().map(|subject| subject.filled(&HOLE.to_string()));
+    let subject = subject.unwrap_or_default();
+    let allow_unrouted = model.allow_unrouted.is_some();
+    let is_priority =
+        |f: &Field| matches!(&f.binding, Binding::Property(name) if name == "Priority");
+    let prioritized = model.fields.iter().any(is_priority);
+    quote! {
+        #root::Description {
+            aliases: &[#(#aliases),*],
+            route: #root::DefaultRoute::#route,
+            subject: #subject,
+            allow_unrouted: #allow_unrouted,
+            prioritized: #prioritized,
+        }
+    }
+}
+
+fn name(model: &Model) -> TokenStream {
+    let Model { root, name, input, .. } = model;
+    if input.generics.params.is_empty() {
+        return quote!(#root::Text::from_static(#name));
+    }
+    let labels = input.generics.params.iter().map(|parameter| match parameter {
+        GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(__p::type_label::<#ident>()),
+        GenericParam::Const(syn::ConstParam { ident, .. }) => quote!(::std::format!("{}", #ident)),
+        GenericParam::Lifetime(_) => TokenStream::new(),
+    });
+    quote!(__p::generic_name(#name, &[#(#labels),*]))
+}
+
+/// The methods that fill placeholders. Without any, the trait's own read the description.
+fn routing(model: &Model) -> TokenStream {
+    let root = &model.root;
+    let destinations = [(&model.queue, quote!(Queue)), (&model.exchange, quote!(Exchange))];
+    let destination = destinations.into_iter().filter_map(|(template, variant)| {
+        let push = |_: &str, value| quote!(__p::push_placeholder(&mut __text, #value));
+        let text = fill(model, template.as_ref()?, push)?;
+        Some(quote! {
+            fn destination(&self) -> #root::Destination {
+                #root::Destination::#variant(#text)
+            }
+        })
+    });
+    let subject = model.subject.iter().filter_map(|template| {
+        let push = |field: &str, value| quote!(__p::push_word(&mut __text, #field, #value)?);
+        let text = fill(model, template, push)?;
+        Some(quote! {
+            fn subject(&self) -> #root::Result<#root::Text> {
+                __Result::Ok(#text)
+            }
+        })
+    });
+    destination.chain(subject).collect()
+}
+
+fn fill(
+    model: &Model,
+    template: &Template,
+    push: impl Fn(&str, TokenStream) -> TokenStream,
+) -> Option<TokenStream> {
+    let steps = template.parts.iter().filter_map(|part| match part {
+        Part::Text(text) => Some(quote!(__text.push_str(#text))),
+        Part::Field(name) => {
+            let member = &model.field(name)?.member;
+            let this = Ident::new("self", proc_macro2::Span::call_site());
+            Some(push(name, quote_spanned!(template.literal.span()=> &#this.#member)))
+        }
+    });
+    (!template.is_fixed()).then(|| {
+        quote!({
+            let mut __text = ::std::string::String::with_capacity(48);
+            #(#steps;)*
+            __text.into()
+        })
+    })
+}
+
+fn write_field(field: &Field) -> TokenStream {
+    let Field { member, ty, .. } = field;
+    let value = quote!(&self.#member);
+    match &field.binding {
+        Binding::Body => TokenStream::new(),
+        Binding::Property(name) => {
+            quote!(__p::write_property::<__p::property::#name, #ty>(__envelope, #value)?;)
+        }
+        Binding::Header(name, conversion) => {
+            let custom = |to_text: TokenStream| {
+                if field.is_spelled("Option") {
+                    quote!(__Result::Ok((#value).as_ref().map(|__value| #to_text(__value))))
+                } else {
+                    quote!(__Result::Ok(__Option::Some(#to_text(#value))))
+                }
+            };
+            let text = match conversion {
+                Conversion::HeaderValue => quote!(<#ty as __p::HeaderValue>::to_header(#value)),
+                Conversion::Text => custom(quote_spanned!(ty.span()=> __p::display)),
+                Conversion::With(module) => custom(quote!(#module::to_header)),
+            };
+            quote!(__p::write_header(__envelope, #name, #text)?;)
+        }
+    }
+}
+
+fn read_field(field: &Field) -> TokenStream {
+    let Field { member, ty, .. } = field;
+    let default = field.default.as_ref().map(|function| quote!(|| __Option::Some(#function())));
+    let none = quote!(|| __Option::None);
+    match &field.binding {
+        Binding::Body => quote!(__body.#member),
+        Binding::Property(name) => {
+            let default = default.unwrap_or(none);
+            quote!(__p::read_property::<__p::property::#name, #ty>(__envelope, #default)?)
+        }
+        Binding::Header(name, conversion) => {
+            let custom = |read: TokenStream| {
+                if field.is_spelled("Option") {
+                    let absent = quote!(|| __Option::Some(__Option::None));
+                    (quote!(|__value| #read.map(__Option::Some)), absent)
+                } else {
+                    (quote!(|__value| #read), none.clone())
+                }
+            };
+            let (convert, missing) = match conversion {
+                Conversion::HeaderValue => {
+                    let ty = quote!(<#ty as __p::HeaderValue>);
+                    (quote!(#ty::from_header), quote!(#ty::when_missing))
+                }
+                Conversion::Text => {
+                    let parse = quote_spanned!(ty.span()=> __p::parse);
+                    custom(quote!(#parse(__value)))
+                }
+                Conversion::With(module) => {
+                    custom(quote!(__p::parse_with(__value, #module::from_header)))
+                }
+            };
+            let missing = default.unwrap_or(missing);
+            quote!(__p::read_header::<#ty>(__envelope, #name, #convert, #missing)?)
+        }
+    }
+}
+
+fn decode(model: &Model) -> TokenStream {
+    if model.own_serde {
+        let members = model.bound_fields().map(|field| &field.member);
+        let values = model.bound_fields().map(read_field);
+        return quote! {
+            #[allow(unused_mut)]
+            let mut __message: Self = __p::read_body(__envelope)?;
+            #(__message.#members = #values;)*
+            __Result::Ok(__message)
+        };
+    }
+    let (_, arguments, _) = model.input.generics.split_for_impl();
+    let is_empty = model.body_fields().next().is_none() && !model.is_tuple();
+    let read = if is_empty { quote!(read_empty_body) } else { quote!(read_body) };
+    let members = model.fields.iter().map(|field| &field.member);
+    let values = model.fields.iter().map(read_field);
+    quote! {
+        let __body: __Read #arguments = __p::#read(__envelope)?;
+        __Result::Ok(Self { #(#members: #values),* })
+    }
+}

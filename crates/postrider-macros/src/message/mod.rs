@@ -1,0 +1,28 @@
+//! `#[derive(Message)]`, in stages: read the attributes into a model, check it, and expand it.
+
+mod check;
+mod expand;
+mod field;
+mod model;
+mod shadow;
+mod template;
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::DeriveInput;
+
+use self::model::Model;
+use crate::mistakes::Mistakes;
+
+pub fn derive(input: &DeriveInput) -> TokenStream {
+    let mistakes = Mistakes::default();
+    let model = Model::read(input, &mistakes);
+    check::all(&model, &mistakes);
+    match mistakes.into_errors() {
+        None => expand::implementation(&model),
+        Some(errors) => {
+            let stand_in = expand::stand_in(&model);
+            quote!(#errors #stand_in)
+        }
+    }
+}

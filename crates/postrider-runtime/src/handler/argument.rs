@@ -1,0 +1,94 @@
+use std::any::{Any, TypeId, type_name};
+use std::ops::{Deref, DerefMut};
+
+use super::{Completion, Delivery};
+
+/// A clone of the value of this type that was given to the worker's
+/// [`state`](crate::WorkerBuilder::state).
+#[derive(Clone, Copy, Debug, Default)]
+pub struct State<T>(pub T);
+
+/// What a handler may take after its message: [`State`], [`Delivery`] and, in a hook,
+/// [`Completion`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be an argument of a handler",
+    note = "the message comes first; after it, take `State<T>` or `Delivery`"
+)]
+pub trait Argument: Sized + Send + 'static {
+    #[doc(hidden)]
+    fn need() -> Option<Need>;
+    #[doc(hidden)]
+    fn get(delivery: &Delivery, completion: Option<&Completion>) -> Option<Self>;
+}
+
+/// What must be there for an argument, which a worker checks when it starts.
+#[derive(Clone, Copy)]
+pub enum Need {
+    State { id: TypeId, name: &'static str },
+    Completion,
+}
+
+/// A worker's state, one value of each type. There are few, so a list is quickest.
+#[derive(Default)]
+pub struct States(Vec<Box<dyn Any + Send + Sync>>);
+
+impl States {
+    /// Whether it was the first of its type.
+    pub fn insert<T: Send + Sync + 'static>(&mut self, value: T) -> bool {
+        let is_new = !self.contains(TypeId::of::<T>());
+        self.0.push(Box::new(value));
+        is_new
+    }
+
+    pub fn contains(&self, id: TypeId) -> bool {
+        self.0.iter().any(|value| (**value).type_id() == id)
+    }
+
+    pub fn get<T: 'static>(&self) -> Option<&T> {
+        self.0.iter().find_map(|value| value.downcast_ref())
+    }
+}
+
+impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
+    fn need() -> Option<Need> {
+        Some(Need::State { id: TypeId::of::<T>(), name: type_name::<T>() })
+    }
+
+    fn get(delivery: &Delivery, _: Option<&Completion>) -> Option<Self> {
+        delivery.states().get().cloned().map(State)
+    }
+}
+
+impl Argument for Delivery {
+    fn need() -> Option<Need> {
+        None
+    }
+
+    fn get(delivery: &Delivery, _: Option<&Completion>) -> Option<Self> {
+        Some(delivery.clone())
+    }
+}
+
+impl Argument for Completion {
+    fn need() -> Option<Need> {
+        Some(Need::Completion)
+    }
+
+    fn get(_: &Delivery, completion: Option<&Completion>) -> Option<Self> {
+        completion.cloned()
+    }
+}
+
+impl<T> Deref for State<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for State<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}

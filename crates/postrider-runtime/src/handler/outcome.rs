@@ -1,0 +1,110 @@
+use std::any::Any;
+use std::fmt::Display;
+use std::time::Duration;
+
+use postrider_core::limits::{self, fit_error_text};
+
+use super::Delivery;
+
+/// What a handler wants done with its message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is done.
+    Ack,
+    /// The attempt failed. Try again as the retry policy says.
+    Requeue,
+    /// Bring it back after this long, up to a year. No attempt is spent.
+    Defer(Duration),
+    /// Dead-letter it now, for this reason.
+    Reject(String),
+}
+
+impl Outcome {
+    /// Dead-letter the message now, for this reason.
+    pub fn reject(reason: impl Display) -> Self {
+        Self::Reject(reason.to_string())
+    }
+}
+
+/// What a handler may return: `()`, an [`Outcome`], or a `Result` of either whose error is
+/// `Display`.
+#[diagnostic::on_unimplemented(
+    message = "a handler cannot return `{Self}`",
+    note = "return `()`, `Outcome`, or a `Result` of either whose error is `Display + 'static`"
+)]
+pub trait IntoOutcome {
+    #[doc(hidden)]
+    fn into_verdict(self, delivery: &Delivery) -> Verdict;
+}
+
+/// How one handler's run ended, with the retry policy applied.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Done,
+    Deferred(Duration),
+    Rejected(String),
+    /// `wait` is `None` if there are no attempts left.
+    Failed {
+        error: String,
+        wait: Option<Duration>,
+    },
+}
+
+impl Verdict {
+    /// A failure with `text`, retried as the policy for `error` says.
+    pub(crate) fn failed(text: String, error: &dyn Any, delivery: &Delivery) -> Self {
+        Self::Failed { error: fit_error_text(text), wait: delivery.wait_after(error) }
+    }
+
+    pub(crate) fn error(&self) -> Option<&str> {
+        match self {
+            Self::Rejected(error) | Self::Failed { error, .. } => Some(error),
+            Self::Done | Self::Deferred(_) => None,
+        }
+    }
+}
+
+impl IntoOutcome for () {
+    fn into_verdict(self, _: &Delivery) -> Verdict {
+        Verdict::Done
+    }
+}
+
+impl IntoOutcome for Outcome {
+    fn into_verdict(self, delivery: &Delivery) -> Verdict {
+        match self {
+            Self::Ack => Verdict::Done,
+            Self::Requeue => {
+                Verdict::failed("the handler asked for a requeue".into(), &(), delivery)
+            }
+            Self::Defer(wait) => Verdict::Deferred(wait.min(limits::DELAY)),
+            Self::Reject(reason) => Verdict::Rejected(fit_error_text(reason)),
+        }
+    }
+}
+
+impl<T: IntoOutcome, E: Display + 'static> IntoOutcome for Result<T, E> {
+    fn into_verdict(self, delivery: &Delivery) -> Verdict {
+        match self {
+            Ok(outcome) => outcome.into_verdict(delivery),
+            // The alternate form makes anyhow and its kin print the whole chain.
+            Err(error) => Verdict::failed(format!("{error:#}"), &error, delivery),
+        }
+    }
+}
+
+/// Names the type `!`, which is what `async { panic!() }` returns.
+pub trait Returns {
+    type Output;
+}
+
+impl<T> Returns for fn() -> T {
+    type Output = T;
+}
+
+#[diagnostic::do_not_recommend]
+impl IntoOutcome for <fn() -> ! as Returns>::Output {
+    fn into_verdict(self, _: &Delivery) -> Verdict {
+        self
+    }
+}

@@ -1,0 +1,131 @@
+//! An encoded message whose options may still change, and the checks that it must pass to leave.
+
+use std::time::Duration;
+
+use postrider_core::transport::Outgoing;
+use postrider_core::{
+    DeliveryMode, Destination, Envelope, Error, ErrorKind, Message, Result, Text, UnixMillis,
+    limits,
+};
+use postrider_syntax::{name, subject};
+use uuid::Uuid;
+
+use crate::Bus;
+
+#[derive(Clone)]
+pub(super) struct Draft {
+    pub outgoing: Outgoing,
+    /// Whether the type's subject can be used is known only once the route is final.
+    subject: Result<Text>,
+    subject_is_explicit: bool,
+}
+
+impl Draft {
+    pub fn new<M: Message>(message: &M, name: &Text) -> Result<Self> {
+        let mut outgoing = Outgoing::default();
+        outgoing.allow_unrouted = M::DESCRIPTION.allow_unrouted;
+        outgoing.prioritized = M::DESCRIPTION.prioritized;
+        outgoing.envelope.name = Some(name.clone());
+        outgoing.envelope.route.destination = message.destination();
+        message.encode(&mut outgoing.envelope).map_err(|error| error.context(name))?;
+        let subject = message.subject().map_err(|error| error.context(name));
+        Ok(Self { outgoing, subject, subject_is_explicit: false })
+    }
+
+    pub fn set_destination(&mut self, destination: Destination) {
+        self.outgoing.envelope.route.destination = destination;
+    }
+
+    pub fn set_subject(&mut self, subject: Text) {
+        (self.subject, self.subject_is_explicit) = (Ok(subject), true);
+    }
+
+    /// Fills in the defaults, and checks the message against the rules and limits.
+    pub fn finish(self, bus: &Bus, now: UnixMillis) -> Result<Outgoing> {
+        let mut outgoing = self.outgoing;
+        let envelope = &mut outgoing.envelope;
+        match &envelope.route.destination {
+            Destination::Exchange(_) => envelope.route.subject = self.subject?,
+            Destination::Queue(queue) if self.subject_is_explicit => {
+                let cause =
+                    format!("a subject needs an exchange, but this goes to queue {queue:?}");
+                return Err(Error::invalid(cause));
+            }
+            Destination::Queue(_) => {}
+        }
+        check_names(envelope).map_err(Error::invalid)?;
+        check_sizes(&outgoing, bus.max_body_bytes)?;
+        check_support(&outgoing.envelope, bus)?;
+        stamp(&mut outgoing.envelope, now);
+        Ok(outgoing)
+    }
+}
+
+fn stamp(envelope: &mut Envelope, now: UnixMillis) {
+    envelope.enqueued_at = now;
+    let properties = &mut envelope.properties;
+    if properties.message_id.as_deref().is_none_or(str::is_empty) {
+        let mut buffer = Uuid::encode_buffer();
+        properties.message_id =
+            Some((*Uuid::now_v7().hyphenated().encode_lower(&mut buffer)).into());
+    }
+    properties.timestamp.get_or_insert(now.0 / 1000);
+    properties.delivery_mode.get_or_insert(DeliveryMode::Persistent);
+    properties.expiration = properties.expiration.map(UnixMillis::count).map(Duration::from_millis);
+}
+
+fn check_names(envelope: &Envelope) -> Result<(), String> {
+    match &envelope.route.destination {
+        Destination::Queue(queue) => name::check_queue(queue)?,
+        Destination::Exchange(exchange) => name::check_exchange(exchange)?,
+    }
+    subject::check("subject", &envelope.route.subject)?;
+    if let Some(message) = &envelope.name {
+        name::check_label("message", message)?;
+    }
+    if let Some(route) = &envelope.error_route {
+        name::check_exchange(&route.exchange)?;
+        subject::check("error subject", &route.subject)?;
+    }
+    envelope.headers.iter().try_for_each(|(header, _)| name::check_header(header))
+}
+
+fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {
+    let Envelope { body, headers, properties, .. } = &outgoing.envelope;
+    at_most("the body", body.len(), max_body_bytes, " bytes")?;
+    let depth = headers.iter().map(|(_, value)| value.depth()).max().unwrap_or(0);
+    at_most("the nesting of a header", depth, limits::HEADER_DEPTH, " levels")?;
+    at_most("the size of the headers", headers.size(), limits::HEADER_BYTES, " bytes")?;
+    for (property, text) in [
+        ("the message id", &properties.message_id),
+        ("the correlation id", &properties.correlation_id),
+        ("the reply address", &properties.reply_to),
+        ("the content type", &properties.content_type),
+        ("the content encoding", &properties.content_encoding),
+    ] {
+        at_most(property, text.as_deref().map_or(0, str::len), limits::PROPERTY_BYTES, " bytes")?;
+    }
+    at_most("the delay", outgoing.delay, limits::DELAY, " (one year)")?;
+    let expiration = properties.expiration.unwrap_or_default();
+    at_most("the expiration", expiration, limits::EXPIRATION, " (ten years)")
+}
+
+fn at_most<T: PartialOrd + std::fmt::Debug>(
+    what: &str,
+    size: T,
+    limit: T,
+    unit: &str,
+) -> Result<()> {
+    if size > limit {
+        let cause = format!("{what} is too large: {size:?}, and the limit is {limit:?}{unit}");
+        return Err(Error::new(ErrorKind::TooLarge, cause));
+    }
+    Ok(())
+}
+
+fn check_support(envelope: &Envelope, bus: &Bus) -> Result<()> {
+    let can = &bus.shared.capabilities;
+    let to_exchange = matches!(envelope.route.destination, Destination::Exchange(_));
+    can.require("exchanges", to_exchange || envelope.error_route.is_some(), can.exchanges)?;
+    can.require("priorities", envelope.rank() > 0, can.priorities)
+}

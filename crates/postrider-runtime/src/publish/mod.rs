@@ -1,0 +1,195 @@
+mod draft;
+mod gather;
+mod send;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use postrider_core::{
+    Destination, Envelope, Error, ErrorKind, ErrorRoute, HeaderValue, Message, Result, Text,
+};
+
+use self::draft::Draft;
+pub(crate) use self::gather::Gatherer;
+use crate::Bus;
+
+/// A publish that has not been sent yet. Set its options, then await it.
+///
+/// It owns all that it needs, so it can be spawned. If it is dropped after its first poll, the
+/// message may or may not be stored.
+#[must_use = "a message is not published until this is awaited"]
+pub struct Publish<T = Receipt> {
+    bus: Option<Bus>,
+    drafts: Vec<Result<Draft>>,
+    sending: Option<BoxFuture<'static, Vec<Result<Receipt>>>>,
+    output: PhantomData<fn() -> T>,
+}
+
+/// A publish of several messages. Its options apply to each.
+pub type PublishAll = Publish<Vec<Receipt>>;
+
+/// Proof that the broker has stored a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    message_id: Text,
+}
+
+impl Receipt {
+    /// The message's id.
+    pub fn message_id(&self) -> &str {
+        &self.message_id
+    }
+}
+
+impl<T> Publish<T> {
+    pub(crate) fn new<'a, M: Message>(
+        bus: Option<&Bus>,
+        messages: impl IntoIterator<Item = &'a M>,
+    ) -> Self {
+        let name = M::name();
+        let drafts = messages.into_iter().map(|message| Draft::new(message, &name)).collect();
+        Self { bus: bus.cloned(), drafts, sending: None, output: PhantomData }
+    }
+
+    /// Sends it to this queue, in place of the type's route.
+    pub fn to_queue(self, queue: impl Into<String>) -> Self {
+        let queue = text(queue);
+        self.edit(|draft| draft.set_destination(Destination::Queue(queue.clone())))
+    }
+
+    /// Sends it to this exchange, in place of the type's queue or exchange.
+    pub fn to_exchange(self, exchange: impl Into<String>) -> Self {
+        let exchange = text(exchange);
+        self.edit(|draft| draft.set_destination(Destination::Exchange(exchange.clone())))
+    }
+
+    /// Sends it with this subject, in place of the type's.
+    pub fn subject(self, subject: impl Into<String>) -> Self {
+        let subject = text(subject);
+        self.edit(|draft| draft.set_subject(subject.clone()))
+    }
+
+    /// Lets the publish succeed even if no binding matches it. The message is then dropped.
+    pub fn allow_unrouted(self) -> Self {
+        self.edit(|draft| draft.outgoing.allow_unrouted = true)
+    }
+
+    /// Holds it back for at least this long, up to a year.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.edit(|draft| draft.outgoing.delay = delay)
+    }
+
+    /// Has an [`ErrorReport`](crate::ErrorReport) published to this exchange, with this subject,
+    /// each time that the message is requeued or rejected.
+    pub fn on_error(self, exchange: impl Into<String>, subject: impl Into<String>) -> Self {
+        let route = ErrorRoute { exchange: text(exchange), subject: text(subject) };
+        self.stamp(|envelope| envelope.error_route = Some(Box::new(route.clone())))
+    }
+
+    /// Sets a header, in place of any field that is bound to it. `None` removes it.
+    pub fn header(mut self, name: impl Into<String>, value: impl HeaderValue) -> Self {
+        let name = text(name);
+        match value.to_header().map(|value| value.map(Text::from)) {
+            Ok(Some(value)) => self.stamp(|sent| sent.headers.insert(name.clone(), value.clone())),
+            Ok(None) => self.stamp(|sent| drop(sent.headers.remove(&name))),
+            Err(cause) => {
+                let cause = format!("cannot write the header {name:?}: {cause}");
+                self.drafts.fill(Err(Error::new(ErrorKind::Encode, cause)));
+                self
+            }
+        }
+    }
+
+    /// Sets its priority: 0 to 9, higher first.
+    pub fn priority(self, priority: u8) -> Self {
+        self.stamp(|envelope| envelope.properties.priority = Some(priority))
+    }
+
+    /// Has it discarded if no handler has started on it this long after the publish.
+    pub fn expiration(self, expiration: Duration) -> Self {
+        self.stamp(|envelope| envelope.properties.expiration = Some(expiration))
+    }
+
+    /// Sets its correlation id.
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        let id = text(id);
+        self.stamp(|envelope| envelope.properties.correlation_id = Some(id.clone()))
+    }
+
+    /// Sets how long it waits for a server that is away, in place of the bus's setting.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.bus = self.bus.map(|bus| bus.publish_timeout(timeout));
+        self
+    }
+
+    /// Gives the message this correlation id, unless it has its own.
+    pub(crate) fn caused_by(self, id: Option<&Text>) -> Self {
+        self.stamp(|envelope| {
+            let own = &mut envelope.properties.correlation_id;
+            *own = own.take().or_else(|| id.cloned());
+        })
+    }
+
+    fn edit(mut self, change: impl FnMut(&mut Draft)) -> Self {
+        self.drafts.iter_mut().flatten().for_each(change);
+        self
+    }
+
+    fn stamp(self, change: impl Fn(&mut Envelope)) -> Self {
+        self.edit(|draft| change(&mut draft.outgoing.envelope))
+    }
+
+    fn poll_results(&mut self, context: &mut Context<'_>) -> Poll<Vec<Result<Receipt>>> {
+        let start = || send::all(self.bus.take(), std::mem::take(&mut self.drafts));
+        self.sending.get_or_insert_with(|| Box::pin({ start }())).as_mut().poll(context)
+    }
+}
+
+impl Publish {
+    /// Sets its id, in place of a new UUID.
+    pub fn message_id(self, id: impl Into<String>) -> Self {
+        let id = text(id);
+        self.stamp(|envelope| envelope.properties.message_id = Some(id.clone()))
+    }
+}
+
+impl Future for Publish {
+    type Output = Result<Receipt>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Poll::Ready(
+            ready!(self.poll_results(context)).pop().unwrap_or_else(|| Err(Error::closed())),
+        )
+    }
+}
+
+impl Future for PublishAll {
+    type Output = Result<Vec<Receipt>>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let results = ready!(self.poll_results(context));
+        let total = results.len();
+        let (mut receipts, mut failed) = (Vec::with_capacity(total), Vec::new());
+        for (index, result) in results.into_iter().enumerate() {
+            match result {
+                Ok(receipt) => receipts.push(receipt),
+                Err(error) => failed.push((index, error)),
+            }
+        }
+        Poll::Ready(Error::of_batch(total, failed).map_or(Ok(receipts), Err))
+    }
+}
+
+impl<T> fmt::Debug for Publish<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Publish").field("started", &self.sending.is_some()).finish_non_exhaustive()
+    }
+}
+
+fn text(text: impl Into<String>) -> Text {
+    text.into().into()
+}

@@ -1,0 +1,92 @@
+//! How a worker starts, and how it shuts down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use postrider_core::{Error, Result};
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::context::{QueueContext, Settings, WorkerContext};
+use super::plan::QueuePlan;
+use super::pool::Pool;
+use super::session::Session;
+use super::{Worker, fetch};
+use crate::Bus;
+use crate::backoff::patiently;
+use crate::handler::States;
+
+/// How long cancelled handlers get to be dropped. One that blocks its thread cannot be.
+const CANCEL_WITHIN: Duration = Duration::from_millis(500);
+
+/// How long the last results get to reach the server. With the default grace period, a shutdown
+/// stays inside the 30 seconds that most supervisors allow.
+const CLOSE_WITHIN: Duration = Duration::from_secs(4);
+
+pub(super) async fn declare(bus: &Bus, queues: &[QueuePlan]) -> Result<()> {
+    if bus.shared.closing.is_cancelled() {
+        return Err(Error::closed());
+    }
+    let specs: Vec<_> = queues.iter().map(|queue| queue.spec.clone()).collect();
+    patiently(bus.publish_timeout, || bus.shared.transport.declare(&specs)).await
+}
+
+pub(super) async fn start(
+    settings: Settings,
+    states: States,
+    plans: Vec<QueuePlan>,
+) -> Result<Worker> {
+    let bus = settings.bus.clone();
+    declare(&bus, &plans).await?;
+    let pools: Vec<_> = plans.iter().map(|plan| Arc::new(Pool::new(plan.concurrency))).collect();
+    let context = Arc::new(WorkerContext::new(settings, states, pools.clone()));
+    // From here on, an early return drops the worker, which closes what was opened.
+    let supervisor = bus.shared.workers.spawn(supervise(context.clone()));
+    let worker = Worker { context: context.clone(), supervisor };
+
+    let mut sessions = Vec::new();
+    for (plan, pool) in plans.into_iter().zip(pools) {
+        let queue = QueueContext { worker: context.clone(), plan, pool, suspicion: Notify::new() };
+        let queue = Arc::new(queue);
+        sessions.push(patiently(bus.publish_timeout, || Session::open(&queue)).await?);
+    }
+    for session in sessions {
+        tracing::info!(worker = context.settings.name, queue = session.queue.name(), "consuming");
+        context.spawn_session_task(fetch::run(session));
+    }
+    Ok(worker)
+}
+
+async fn supervise(worker: Arc<WorkerContext>) -> Result<()> {
+    let name = &worker.settings.name;
+    worker.stopping.cancelled().await;
+    worker.pools.iter().for_each(|pool| pool.stop());
+
+    worker.handlers.close();
+    let grace = timeout(worker.settings.grace, worker.handlers.wait());
+    if !matches!(worker.overdue.run_until_cancelled(grace).await, Some(Ok(()))) {
+        if !worker.handlers.is_empty() {
+            tracing::warn!(
+                worker = name,
+                "cancelling handlers; their messages go back to the queue"
+            );
+        }
+        worker.overdue.cancel();
+        let _ = timeout(CANCEL_WITHIN, worker.handlers.wait()).await;
+    }
+
+    worker.closing.cancel();
+    let deadline = Instant::now() + CLOSE_WITHIN;
+    worker.sessions.close();
+    let closed = timeout_at(deadline, worker.sessions.wait()).await;
+    worker.reports.close();
+    let _ = timeout_at(deadline, worker.reports.wait()).await;
+    worker.abandoned.cancel();
+    tracing::info!(worker = name, "stopped");
+    closed.map_err(|_| {
+        Error::unavailable(format!(
+            "the worker {name:?} could not reach the server as it shut down; the messages that it \
+             held come back when its lease ends"
+        ))
+    })
+}

@@ -1,0 +1,102 @@
+//! Finds the message that kills its worker, without blaming those that were fetched with it.
+//!
+//! A message that was lost twice is moved to its queue's suspect lane. Suspects are taken one at a
+//! time in the whole process, and run while the worker starts nothing else. So a suspect that is
+//! lost again is very likely the cause, and after a few such losses it is poison.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use postrider_core::Result;
+use postrider_core::transport::{Demand, Lane};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
+
+use super::dispatch::dispatch;
+use super::session::{Claim, Session};
+use crate::backoff::{CALL_TIMEOUT, within};
+
+/// A message that was lost this often in the main lane is a suspect.
+pub(super) const SUSPECT_AFTER: u32 = 2;
+
+/// A suspect that was lost this often in the suspect lane is poison.
+pub(super) const POISON_AFTER: u32 = 3;
+
+/// The longest that the worker's other messages are held up: once for running handlers to end,
+/// and once more for suspects to run. Only a suspect that has been lost alone keeps them longer.
+const HOLD_UP: Duration = Duration::from_secs(3);
+
+static TRIAL: Mutex<()> = Mutex::const_new(());
+
+pub(super) async fn watch(session: Arc<Session>) {
+    let queue = &session.queue;
+    while !session.retiring.is_cancelled() {
+        let asked = within(CALL_TIMEOUT, session.subscription.has_suspects());
+        let tried = match session.retiring.run_until_cancelled(asked).await {
+            Some(Ok(true)) => try_suspects(&session).await,
+            Some(Err(error)) => Err(error),
+            Some(Ok(false)) | None => Ok(false),
+        };
+        match tried {
+            Ok(true) => {}
+            Ok(false) => {
+                // Another worker's suspects come back unannounced if it dies.
+                let next = timeout(queue.worker.settings.lease / 3, queue.suspicion.notified());
+                session.retiring.run_until_cancelled(next).await;
+            }
+            Err(error) => {
+                tracing::debug!(queue = queue.name(), %error, "cannot look at the suspect lane");
+                session.note_failure(&error);
+            }
+        }
+    }
+}
+
+/// Runs suspects for a while. Returns whether there may be more.
+async fn try_suspects(session: &Arc<Session>) -> Result<bool> {
+    let (queue, worker) = (&session.queue, &session.queue.worker);
+    let prepared = session.retiring.run_until_cancelled(async {
+        let own_pause = queue.pool.pause();
+        let slot = queue.pool.reserve().await;
+        drop(own_pause);
+        let trial = TRIAL.lock().await;
+        let pauses: Vec<_> = worker.pools.iter().map(|pool| pool.pause()).collect();
+        let _ = timeout(HOLD_UP, join_all(worker.pools.iter().map(|pool| pool.quiet()))).await;
+        (slot, trial, pauses)
+    });
+    let Some((_slot, _trial, mut pauses)) = prepared.await else {
+        return Ok(false);
+    };
+    let mut time_is_up = pin!(tokio::time::sleep(HOLD_UP));
+    while !pauses.is_empty() && !time_is_up.is_elapsed() {
+        let _running = worker.handlers.token();
+        if session.retiring.is_cancelled() {
+            return Ok(false);
+        }
+        let Some(suspect) = session.receive(Demand::new(Lane::Suspect, 1, 1)).await?.pop() else {
+            return Ok(false);
+        };
+        let may_have_company = suspect.lost == 0;
+        let mut running = pin!(worker.overdue.run_until_cancelled(run(suspect)));
+        tokio::select! {
+            _ = &mut running => {}
+            () = &mut time_is_up, if may_have_company => {
+                pauses.clear();
+                running.await;
+            }
+        }
+    }
+    // The messages that were held up get a turn.
+    drop(pauses);
+    session.retiring.run_until_cancelled(tokio::time::sleep(HOLD_UP / 3)).await;
+    Ok(true)
+}
+
+/// A suspect is cleared only once the server knows, or the next one's crash would be its too.
+async fn run(mut suspect: Claim) {
+    let settled = suspect.settled();
+    dispatch(suspect).await;
+    let _ = settled.await;
+}

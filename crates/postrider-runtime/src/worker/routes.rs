@@ -1,0 +1,141 @@
+//! Which of a queue's handlers get a message.
+
+use std::time::Duration;
+
+use postrider_core::{Destination, Envelope};
+use postrider_syntax::subject;
+
+use crate::handler::{Callable, MessageType, Need, Registration, States};
+
+/// The handlers of one queue, by message type.
+#[derive(Default)]
+pub(super) struct Routes(Vec<TypeRoute>);
+
+pub(super) struct TypeRoute {
+    message: MessageType,
+    handlers: Vec<PlannedHandler>,
+    pub on_complete: Vec<Hook>,
+    /// One at most.
+    pub on_timeout: Vec<Hook>,
+}
+
+pub(super) struct PlannedHandler {
+    /// What a stored message knows the handler by, so it is unique in its route.
+    pub name: String,
+    pub call: Callable,
+    pub timeout: Duration,
+    /// With none, it takes every message of its type.
+    pub selectors: Vec<Selector>,
+}
+
+pub(super) struct Hook {
+    pub call: Callable,
+    pub timeout: Duration,
+}
+
+pub(super) struct Selector {
+    pub exchange: String,
+    /// With none, any subject will do.
+    pub pattern: Option<String>,
+}
+
+impl Routes {
+    /// The route for a type, which is added if it is new.
+    pub fn of(&mut self, message: &MessageType) -> Result<&mut TypeRoute, String> {
+        if let Some(index) = self.0.iter().position(|route| route.message.id == message.id) {
+            return Ok(&mut self.0[index]);
+        }
+        if let Some(other) = self.untyped().filter(|_| message.is_untyped) {
+            let (one, other) = (other.message.rust_name, message.rust_name);
+            return Err(format!("`{one}` and `{other}` would both take every message"));
+        }
+        let index = self.0.len();
+        let (handlers, on_complete, on_timeout) = Default::default();
+        self.0.push(TypeRoute { message: message.clone(), handlers, on_complete, on_timeout });
+        Ok(&mut self.0[index])
+    }
+
+    /// The route for a message, and the handlers in it that want the message. Never none.
+    pub fn find(&self, envelope: &Envelope) -> Option<(&TypeRoute, Vec<&PlannedHandler>)> {
+        let typed = match (envelope.name.as_deref(), &self.0[..]) {
+            (None | Some(""), [only]) => Some(only),
+            (None, _) => None,
+            (Some(name), all) => all.iter().find(|route| route.message.names().any(|n| n == name)),
+        };
+        let wanting = |route| Some((route, TypeRoute::wanting(route, envelope)?));
+        typed.and_then(wanting).or_else(|| self.untyped().and_then(wanting))
+    }
+
+    /// Checks that each handler and hook can be given its arguments.
+    pub fn check_needs(&self, states: &States) -> Result<(), String> {
+        for route in &self.0 {
+            let hooks = route.on_complete.iter().chain(&route.on_timeout);
+            let hook = format!("a hook of `{}`", route.message.name);
+            for Hook { call, .. } in hooks {
+                check_needs(&hook, call, states, true)?;
+            }
+            for PlannedHandler { name, call, .. } in &route.handlers {
+                check_needs(&format!("the handler `{name}`"), call, states, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn untyped(&self) -> Option<&TypeRoute> {
+        self.0.iter().find(|route| route.message.is_untyped)
+    }
+}
+
+fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Result<(), String> {
+    call.needs.iter().try_for_each(|need| match need {
+        Need::State { id, name } if !states.contains(*id) => {
+            Err(format!("{who} takes `State<{name}>`; give the worker one with `.state(..)`"))
+        }
+        Need::Completion if !is_hook => {
+            Err(format!("{who} takes `Completion`, as only a hook can"))
+        }
+        _ => Ok(()),
+    })
+}
+
+impl TypeRoute {
+    pub fn add(&mut self, mut new: PlannedHandler) -> Result<(), String> {
+        let Some(old) = self.handlers.iter_mut().find(|old| old.name == new.name) else {
+            self.handlers.push(new);
+            return Ok(());
+        };
+        if old.call.is_same(&new.call) && old.timeout == new.timeout {
+            old.selectors.append(&mut new.selectors);
+            return Ok(());
+        }
+        // Functions of one name in different modules are told apart by their paths. Both change,
+        // so that which is which does not depend on their order.
+        let path = |handler: &PlannedHandler| Some(Registration::of(handler.call.function)?.path);
+        match path(old).zip(path(&new)).filter(|(one, other)| one != other) {
+            Some((one, other)) => (old.name, new.name) = (one.into(), other.into()),
+            None => {
+                let (message, name) = (&self.message.name, new.name);
+                return Err(format!("`{message}` has two handlers with the name `{name}`"));
+            }
+        }
+        self.add(new)
+    }
+
+    fn wanting(&self, envelope: &Envelope) -> Option<Vec<&PlannedHandler>> {
+        let Destination::Exchange(exchange) = &envelope.route.destination else {
+            return Some(self.handlers.iter().collect());
+        };
+        // A message can come through bindings that someone else made between exchanges.
+        let mut selectors = self.handlers.iter().flat_map(|handler| &handler.selectors);
+        let is_foreign = !selectors.any(|selector| *exchange == selector.exchange);
+        let fits = |Selector { exchange: bound, pattern }: &Selector| {
+            (is_foreign || exchange == bound)
+                && pattern.as_ref().is_none_or(|p| subject::matches(p, &envelope.route.subject))
+        };
+        let wanting = self
+            .handlers
+            .iter()
+            .filter(|handler| handler.selectors.is_empty() || handler.selectors.iter().any(fits));
+        Some(wanting.collect::<Vec<_>>()).filter(|wanting| !wanting.is_empty())
+    }
+}

@@ -1,0 +1,171 @@
+//! SQLite: one connection that writes, and one that reads and watches for commits.
+
+mod connection;
+mod statements;
+
+use std::fs::{File, OpenOptions};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use postrider_core::{Error, ErrorKind, Result};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
+use sqlx::{ConnectOptions, Connection as _, SqliteConnection};
+use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use self::connection::{Held, convert, is_locked};
+use crate::dialect::{Connection, Dialect, Row, Statements};
+
+/// How long a transaction waits for other writers before it fails, to be tried again.
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+
+/// Other processes' commits are looked for this often: more so just after the last one.
+const POLL_BUSY: Duration = Duration::from_millis(1);
+const POLL_IDLE: Duration = Duration::from_millis(40);
+
+type Slot = Arc<Mutex<Option<SqliteConnection>>>;
+
+pub struct Sqlite {
+    writer: Slot,
+    reader: Slot,
+    /// Whoever has locked this file is the next to write. SQLite's own lock has no line, so a busy
+    /// process would keep it for ever, while the others' leases ran out.
+    turnstile: File,
+    /// The last `data_version` that was seen, and when it changed.
+    last_change: parking_lot::Mutex<(i64, Instant)>,
+}
+
+impl Sqlite {
+    pub async fn open(path: String) -> Result<Self> {
+        if path.is_empty() || path == ":memory:" {
+            let cause = "a SQLite URL names a file, as `sqlite://bus.db` does; for a bus that \
+                keeps nothing, use `memory://`";
+            return Err(Error::invalid(cause));
+        }
+        Self::open_file(&path).await.map_err(|error| error.context(format!("cannot open {path:?}")))
+    }
+
+    async fn open_file(path: &str) -> Result<Self> {
+        let writer = connect(path, Duration::ZERO).await.map_err(|error| explain(path, error))?;
+        let mut held = hold(&writer).await?;
+        for pragma in [
+            "PRAGMA synchronous = FULL",
+            // Without it, macOS does not flush the drive's cache.
+            "PRAGMA fullfsync = ON",
+            "PRAGMA journal_size_limit = 67108864",
+            "PRAGMA cache_size = -8192",
+            "PRAGMA temp_store = MEMORY",
+        ] {
+            when_unlocked(&mut held, pragma, Instant::now() + LOCK_WAIT).await?;
+        }
+        let modes =
+            when_unlocked(&mut held, "PRAGMA journal_mode = WAL", Instant::now() + LOCK_WAIT);
+        if modes.await?.first().map(|row| row.text(0)).transpose()? != Some("wal") {
+            let cause = "its file system does not support SQLite's write-ahead log";
+            return Err(Error::new(ErrorKind::Refused, cause));
+        }
+        drop(held);
+        let turnstile = open_for_writing(&format!("{path}-turn"))?;
+        let last_change = (0, Instant::now()).into();
+        Ok(Self { writer, reader: connect(path, LOCK_WAIT).await?, turnstile, last_change })
+    }
+}
+
+#[async_trait]
+impl Dialect for Sqlite {
+    const NAME: &str = "sqlite";
+    const SQL: Statements = statements::STATEMENTS;
+    type Connection = Held;
+
+    async fn begin(&self) -> Result<Held> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        let locked = || Error::unavailable("SQLite: another writer keeps the database locked");
+        let mut held = timeout_at(deadline, hold(&self.writer)).await.map_err(|_| locked())??;
+        while let Err(std::fs::TryLockError::WouldBlock) = self.turnstile.try_lock() {
+            if Instant::now() > deadline {
+                return Err(locked());
+            }
+            sleep(POLL_BUSY).await;
+        }
+        let begun = when_unlocked(&mut held, "BEGIN IMMEDIATE", deadline).await;
+        // The turnstile serves fairness alone, so nothing is at risk if it fails.
+        let _ = self.turnstile.unlock();
+        begun.map(|_| held)
+    }
+
+    async fn reader(&self) -> Result<Held> {
+        hold(&self.reader).await
+    }
+
+    async fn changed(&self, limit: Duration) -> Result<()> {
+        let deadline = Instant::now() + limit;
+        loop {
+            let version = self.reader().await?.number("PRAGMA data_version", &[]).await?;
+            let (now, (known, since)) = (Instant::now(), *self.last_change.lock());
+            if version != known {
+                *self.last_change.lock() = (version, now);
+                return Ok(());
+            }
+            if now >= deadline {
+                return Ok(());
+            }
+            sleep(((now - since) / 8).clamp(POLL_BUSY, POLL_IDLE).min(deadline - now)).await;
+        }
+    }
+
+    async fn close(&self) {
+        for slot in [&self.reader, &self.writer] {
+            if let Some(connection) = slot.lock().await.take()
+                && let Err(error) = connection.close().await
+            {
+                tracing::warn!(%error, "cannot close the SQLite file");
+            }
+        }
+    }
+}
+
+async fn connect(path: &str, busy_timeout: Duration) -> Result<Slot> {
+    // SQLite would read a relative path that starts with `file:` as a URI of its own.
+    let options = SqliteConnectOptions::new()
+        .filename(Path::new(".").join(path))
+        .create_if_missing(true)
+        .busy_timeout(busy_timeout)
+        .statement_cache_capacity(256)
+        .row_buffer_size(8192)
+        .disable_statement_logging();
+    Ok(Arc::new(Mutex::new(Some(options.connect().await.map_err(convert)?))))
+}
+
+async fn hold(slot: &Slot) -> Result<Held> {
+    let connection = OwnedMutexGuard::try_map(slot.clone().lock_owned().await, Option::as_mut);
+    connection.map(Held).map_err(|_| Error::closed())
+}
+
+/// SQLite's own waiting sleeps for up to 100 ms at a time, which would leave the lock unused.
+async fn when_unlocked(held: &mut Held, sql: &str, deadline: Instant) -> Result<Vec<SqliteRow>> {
+    loop {
+        match held.fetch(sql, &[]).await {
+            Err(error) if is_locked(&error) && Instant::now() < deadline => sleep(POLL_BUSY).await,
+            result => return result,
+        }
+    }
+}
+
+fn open_for_writing(path: &str) -> Result<File> {
+    let file = OpenOptions::new().append(true).create(true).open(path);
+    file.map_err(|error| Error::new(ErrorKind::Denied, format!("cannot write {path:?}: {error}")))
+}
+
+/// SQLite says only that it cannot open a file, and not why.
+fn explain(path: &str, error: Error) -> Error {
+    let folder = Path::new(path).parent().filter(|folder| !folder.as_os_str().is_empty());
+    let cause = match folder {
+        Some(folder) if !folder.is_dir() => format!("the folder {folder:?} does not exist"),
+        _ if Path::new(path).is_dir() => "it is a folder".into(),
+        _ if error.kind() == ErrorKind::Denied => "it or its folder cannot be written".into(),
+        _ => return error,
+    };
+    Error::new(error.kind(), cause)
+}

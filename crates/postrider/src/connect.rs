@@ -1,0 +1,41 @@
+use postrider_core::transport::Address;
+use postrider_core::{Error, ErrorKind, Result};
+use postrider_memory::MemoryTransport;
+use postrider_runtime::Bus;
+
+/// Connects to the back end that the URL names.
+///
+/// | URL | Feature |
+/// |---|---|
+/// | `memory://`, a new broker in this process each time | |
+/// | `sqlite://bus.db`, `sqlite:///var/lib/shop/bus.db` | `sqlite` |
+///
+/// Each takes `?namespace=name`, which keeps environments on one server apart.
+pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
+    let mut address = Address::parse(url.as_ref())?;
+    match address.scheme() {
+        "memory" => {
+            address.take_namespace()?;
+            address.finish()?;
+            Ok(Bus::from_transport(MemoryTransport::new()))
+        }
+        #[cfg(feature = "sqlite")]
+        "sqlite" => Ok(Bus::from_transport(postrider_sql::connect_sqlite(address).await?)),
+        scheme => Err(no_transport(scheme)),
+    }
+}
+
+fn no_transport(scheme: &str) -> Error {
+    let feature = match scheme {
+        "sqlite" => "sqlite",
+        _ => {
+            return Error::invalid(postrider_syntax::unknown(
+                "URL scheme",
+                scheme,
+                &["memory", "sqlite"],
+            ));
+        }
+    };
+    let cause = format!("`{scheme}://` needs the feature `{feature}` of the crate `postrider`");
+    Error::new(ErrorKind::Unsupported, cause)
+}

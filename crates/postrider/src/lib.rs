@@ -1,0 +1,30 @@
+//! Typed messaging: one struct is the whole contract of a message, and a URL picks the back end.
+
+mod connect;
+
+pub use connect::connect;
+pub use postrider_core::{
+    BoxError, Bytes, DeadReason, DecodeError, DefaultRoute, DeliveryMode, Description, Destination,
+    Envelope, Error, ErrorKind, ErrorRoute, Failure, HeaderValue, Headers, History, Json, Message,
+    Properties, RawMessage, Result, Route, Text, UnixMillis, Uuid, Value, limits, transport,
+};
+pub use postrider_macros::{HeaderValue, Message, handler};
+pub use postrider_runtime::{
+    Admin, Argument, Bus, Completion, Consumer, Delivery, ErrorAction, ErrorReport, Handler,
+    HandlerError, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler, Publish, PublishAll,
+    Receipt, ReportedMessage, Retry, State, Stats, Worker, WorkerBuilder,
+};
+
+/// What most programs need. It has neither `Result` nor `Error`, so it shadows nothing.
+pub mod prelude {
+    pub use crate::{
+        Bus, Completion, Consumer, Delivery, HeaderValue, Message, Outcome, Retry, State, handler,
+    };
+}
+
+/// What generated code calls. Not for use by hand.
+#[doc(hidden)]
+pub mod __private {
+    pub use postrider_core::__private::*;
+    pub use postrider_runtime::__private::*;
+}

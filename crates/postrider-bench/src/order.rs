@@ -20,7 +20,8 @@ impl Order {
             region: "eu-west".into(),
             items: vec!["sku-000123".into(), "sku-004567".into(), "sku-089012".into()],
             cents: 1999 + id as u64 % 5000,
-            note: "Leave it at the side door, ring twice, and mind the step on the way in, please.".into(),
+            note: "Leave it at the side door, ring twice, and mind the step on the way in, please."
+                .into(),
         }
     }
 }

@@ -10,7 +10,10 @@ pub fn print(systems: &[(&str, Vec<Run>)]) {
             let Some([least, median, most]) = spread(runs, step) else { continue };
             let ratio = spread(baseline_runs, step).filter(|_| system != baseline);
             let ratio = ratio.map(|[_, theirs, _]| format!("  {:.2}x {baseline}", median / theirs));
-            println!("  {step:<11}{median:>9.0}  ({least:.0} to {most:.0}){}", ratio.unwrap_or_default());
+            println!(
+                "  {step:<11}{median:>9.0}  ({least:.0} to {most:.0}){}",
+                ratio.unwrap_or_default()
+            );
         }
     }
 }

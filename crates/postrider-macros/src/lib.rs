@@ -1,4 +1,4 @@
-//! Postrider's macros. Use them through the `postrider` crate, which documents them.
+//! Postrider's macros. Use them through the `postrider` crate.
 
 mod arguments;
 mod handler;

@@ -1,4 +1,31 @@
 //! Typed messaging: one struct is the whole contract of a message, and a URL picks the back end.
+//!
+//! ```
+//! use postrider::prelude::*;
+//!
+//! #[derive(Message)]
+//! #[message(queue = "emails")]
+//! struct SendEmail {
+//!     to: String,
+//!     #[header("tenant")]
+//!     tenant: String,
+//! }
+//!
+//! #[handler(concurrency = 8, timeout = "30s")]
+//! async fn send(email: SendEmail) {
+//!     println!("{} writes to {}", email.tenant, email.to);
+//! }
+//!
+//! # #[tokio::main] async fn main() -> postrider::Result<()> {
+//! let bus = postrider::connect("memory://").await?;
+//! let worker = bus.worker("mailer").auto_subscribe().start().await?;
+//! bus.publish(&SendEmail { to: "a@example.com".into(), tenant: "acme".into() }).await?;
+//! worker.shutdown().await
+//! # }
+//! ```
+//!
+//! Start at [`connect`], [`Bus`] and [`WorkerBuilder`]. The manual, in the repository's `docs`
+//! folder, lists every attribute and option.
 
 mod connect;
 

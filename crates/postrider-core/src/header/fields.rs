@@ -41,6 +41,11 @@ pub fn read_header<T>(
     }
 }
 
+/// Calls `convert` on a field.
+pub fn apply<T, R>(field: &T, convert: impl FnOnce(&T) -> R) -> R {
+    convert(field)
+}
+
 /// Writes a field that is marked `text`.
 pub fn display<T: Display>(value: &T) -> String {
     value.to_string()

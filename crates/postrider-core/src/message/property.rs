@@ -37,21 +37,26 @@ pub trait Fits<P: Property>: Sized {
 }
 
 /// Sets the property `P` from a field.
-pub fn write_property<P: Property, T: Fits<P>>(envelope: &mut Envelope, field: &T) -> Result<()> {
-    *P::place(&mut envelope.properties) = field.write().map_err(|cause| {
+pub fn write_property<P: Property, T>(
+    envelope: &mut Envelope,
+    field: &T,
+    write: impl FnOnce(&T) -> Result<Option<P::Stored>, String>,
+) -> Result<()> {
+    *P::place(&mut envelope.properties) = write(field).map_err(|cause| {
         Error::new(ErrorKind::Encode, format!("cannot write the property {}: {cause}", P::NAME))
     })?;
     Ok(())
 }
 
-/// Reads the property `P`, or asks `default` if the message lacks it.
-pub fn read_property<P: Property, T: Fits<P>>(
+/// Reads the property `P`, or asks `missing` if the message lacks it.
+pub fn read_property<P: Property, T>(
     envelope: &Envelope,
-    default: impl FnOnce() -> Option<T>,
+    read: impl FnOnce(P::Stored) -> Result<T, String>,
+    missing: impl FnOnce() -> Option<T>,
 ) -> Result<T, DecodeError> {
     let field = match P::get(&envelope.properties).clone() {
-        Some(stored) => T::read(stored),
-        None => default().or_else(T::when_missing).ok_or_else(|| "it is missing".into()),
+        Some(stored) => read(stored),
+        None => missing().ok_or_else(|| "it is missing".into()),
     };
     field
         .map_err(|cause| DecodeError::new(format!("cannot read the property {}: {cause}", P::NAME)))

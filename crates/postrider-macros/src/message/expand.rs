@@ -225,13 +225,22 @@ fn fill(
     })
 }
 
+/// The property's type, and the field's impl for it.
+///
+/// Methods of such impls are passed and never called in place. The compiler then reports a field
+/// of the wrong type once, at that type.
+fn property(ty: &syn::Type, name: &Ident) -> (TokenStream, TokenStream) {
+    (quote!(__p::property::#name), quote!(<#ty as __p::property::Fits<__p::property::#name>>))
+}
+
 fn write_field(field: &Field) -> TokenStream {
     let Field { member, ty, .. } = field;
     let value = quote!(&self.#member);
     match &field.binding {
         Binding::Body => TokenStream::new(),
         Binding::Property(name) => {
-            quote!(__p::write_property::<__p::property::#name, #ty>(__envelope, #value)?;)
+            let (property, fits) = property(ty, name);
+            quote!(__p::write_property::<#property, _>(__envelope, #value, #fits::write)?;)
         }
         Binding::Header(name, conversion) => {
             let custom = |to_text: TokenStream| {
@@ -242,7 +251,9 @@ fn write_field(field: &Field) -> TokenStream {
                 }
             };
             let text = match conversion {
-                Conversion::HeaderValue => quote!(<#ty as __p::HeaderValue>::to_header(#value)),
+                Conversion::HeaderValue => {
+                    quote!(__p::apply(#value, <#ty as __p::HeaderValue>::to_header))
+                }
                 Conversion::Text => custom(quote_spanned!(ty.span()=> __p::display)),
                 Conversion::With(module) => custom(quote!(#module::to_header)),
             };
@@ -254,12 +265,12 @@ fn write_field(field: &Field) -> TokenStream {
 fn read_field(field: &Field) -> TokenStream {
     let Field { member, ty, .. } = field;
     let default = field.default.as_ref().map(|function| quote!(|| __Option::Some(#function())));
-    let none = quote!(|| __Option::None);
     match &field.binding {
         Binding::Body => quote!(__body.#member),
         Binding::Property(name) => {
-            let default = default.unwrap_or(none);
-            quote!(__p::read_property::<__p::property::#name, #ty>(__envelope, #default)?)
+            let (property, fits) = property(ty, name);
+            let missing = default.unwrap_or_else(|| quote!(#fits::when_missing));
+            quote!(__p::read_property::<#property, _>(__envelope, #fits::read, #missing)?)
         }
         Binding::Header(name, conversion) => {
             let custom = |read: TokenStream| {
@@ -267,7 +278,7 @@ fn read_field(field: &Field) -> TokenStream {
                     let absent = quote!(|| __Option::Some(__Option::None));
                     (quote!(|__value| #read.map(__Option::Some)), absent)
                 } else {
-                    (quote!(|__value| #read), none.clone())
+                    (quote!(|__value| #read), quote!(|| __Option::None))
                 }
             };
             let (convert, missing) = match conversion {

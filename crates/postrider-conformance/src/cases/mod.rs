@@ -1,0 +1,131 @@
+//! The cases, by topic. Each is named for the rule that it checks.
+
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use postrider::transport::Capabilities;
+use postrider::{Consumer, Delivery, Message, Retry};
+
+use crate::{Fixture, Probe};
+
+/// Declares a module's cases. After `if` comes the capability that a case needs.
+macro_rules! cases {
+    ($($name:ident $(if $capability:ident)?,)+) => {
+        pub fn cases() -> Vec<super::Case> {
+            vec![$(super::Case {
+                name: concat!(module_path!(), "::", stringify!($name))
+                    .trim_start_matches("postrider_conformance::cases::"),
+                applies: |_can| true $(&& _can.$capability)?,
+                run: |fixture| Box::pin($name(fixture)),
+            }),+]
+        }
+    };
+}
+
+mod contents;
+mod crashes;
+mod flow;
+mod joined;
+mod leases;
+mod limits;
+mod outages;
+mod outcomes;
+mod poison;
+mod reports;
+mod routing;
+mod shutdown;
+mod time;
+
+pub struct Case {
+    pub name: &'static str,
+    pub applies: fn(&Capabilities) -> bool,
+    pub run: fn(Fixture) -> LocalBoxFuture<'static, ()>,
+}
+
+pub fn all() -> Vec<Case> {
+    let topics = [
+        crashes::cases,
+        leases::cases,
+        contents::cases,
+        flow::cases,
+        joined::cases,
+        limits::cases,
+        outages::cases,
+        outcomes::cases,
+        poison::cases,
+        reports::cases,
+        routing::cases,
+        shutdown::cases,
+        time::cases,
+    ];
+    topics.into_iter().flat_map(|cases| cases()).collect()
+}
+
+/// A plain message, which goes to the queue `jobs`.
+#[derive(Message, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[message(queue = "jobs")]
+pub struct Job {
+    /// What tells it from the others.
+    pub id: u32,
+}
+
+/// The job with this id.
+pub fn job(id: u32) -> Job {
+    Job { id }
+}
+
+fn jobs(ids: std::ops::Range<u32>) -> Vec<Job> {
+    ids.map(job).collect()
+}
+
+/// A message that goes to the exchange `events`.
+#[derive(Message, Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[message(exchange = "events", subject = "event.{kind}")]
+struct Event {
+    kind: String,
+}
+
+fn event(kind: &str) -> Event {
+    Event { kind: kind.into() }
+}
+
+const LEASE: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+fn quickly(attempts: u32) -> Retry {
+    Retry::fixed(millis(10)).attempts(attempts)
+}
+
+/// A consumer that acks each message, and the messages that it has seen.
+fn recorder<M: Message + std::fmt::Debug>() -> (Consumer<M>, Probe<M>) {
+    let (probe, seen) = Probe::pair();
+    (Consumer::new().handle("record", move |message: M| async move { probe.record(message) }), seen)
+}
+
+/// A consumer that acks each job, and the id and the attempt of those that it has seen.
+fn attempt_recorder() -> (Consumer<Job>, Probe<(u32, u32)>) {
+    let (probe, seen) = Probe::pair();
+    let record = move |job: Job, delivery: Delivery| async move {
+        probe.record((job.id, delivery.attempt()))
+    };
+    (Consumer::new().handle("record", record), seen)
+}
+
+/// A consumer that never finishes a job, and the ids of those that it has started.
+fn staller() -> (Consumer<Job>, Probe<u32>) {
+    let (probe, started) = Probe::pair();
+    let stall = move |job: Job| async move {
+        probe.record(job.id);
+        std::future::pending::<()>().await;
+    };
+    (Consumer::new().handle("stall", stall), started)
+}
+
+/// Panics without a message on the terminal.
+fn explode(text: &'static str) -> ! {
+    std::panic::resume_unwind(Box::new(text))
+}

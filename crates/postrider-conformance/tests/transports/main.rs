@@ -1,0 +1,31 @@
+//! The conformance suite on each transport, and the tests that are particular to one.
+
+mod sqlite;
+mod topics;
+
+use std::process::ExitCode;
+
+use postrider_conformance::{Defect, Suite, Target};
+
+fn main() -> ExitCode {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let folder = tempfile::tempdir_in(folder).expect("a temporary folder");
+    let memory = Target::new("memory", Some("memory://".into()));
+    let sqlite =
+        Target::new("sqlite", Some(format!("sqlite://{}/bus.db", folder.path().display())));
+
+    let mut suite = sqlite::add_cases(Suite::new(), &sqlite);
+    for defect in [
+        Defect::DropsAcks,
+        Defect::DeliversTwice,
+        Defect::IgnoresDelays,
+        Defect::ForgetsAttempts,
+        Defect::LosesDeadLetters,
+    ] {
+        suite = suite.catches(&memory, defect).catches(&sqlite, defect);
+    }
+    for target in [memory, sqlite] {
+        suite = topics::add_case(suite, &target).target(target);
+    }
+    suite.run()
+}

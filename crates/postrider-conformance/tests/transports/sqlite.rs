@@ -1,0 +1,119 @@
+use std::path::Path;
+
+use postrider::{DeadReason, ErrorKind};
+use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job};
+use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
+use tempfile::tempdir;
+
+pub fn add_cases(suite: Suite, target: &Target) -> Suite {
+    suite
+        .case(target, "a_file_that_cannot_be_used_is_refused_with_the_cause", unusable_files)
+        .case(target, "many_connections_can_start_on_a_blank_file", blank_file)
+        .case(target, "messages_outlive_the_bus_beside_the_users_tables", reopening)
+        .case(target, "a_damaged_row_is_poison_and_is_kept", damaged_row)
+        .case(target, "a_publish_waits_for_another_writer", locked_file)
+}
+
+fn url(path: &Path) -> String {
+    format!("sqlite://{}", path.display())
+}
+
+async fn run_sql(path: &Path, sql: &str) -> SqliteConnection {
+    let mut connection =
+        SqliteConnection::connect(&format!("{}?mode=rwc", url(path))).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut connection).await.unwrap();
+    connection
+}
+
+async fn unusable_files(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let (text, newer) = (folder.path().join("notes.txt"), folder.path().join("newer.db"));
+    let notes = "These are somebody's notes. ".repeat(50);
+    std::fs::write(&text, &notes).unwrap();
+    postrider::connect(url(&newer)).await.unwrap().close().await;
+    run_sql(&newer, "UPDATE postrider_schema SET version = 99").await;
+    for (url, cause) in [
+        (url(&folder.path().join("missing/bus.db")), "does not exist"),
+        (url(folder.path()), "it is a folder"),
+        (url(Path::new("/proc/bus.db")), "cannot be written"),
+        (url(&text), "not a database"),
+        (url(&newer), "version 99"),
+        ("sqlite://".into(), "names a file"),
+        ("sqlite::memory:".into(), "memory://"),
+        (format!("{}?namspace=a", url(&newer)), "did you mean `namespace`"),
+    ] {
+        let error = postrider::connect(&url).await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{url}: {error}");
+    }
+    assert_eq!(std::fs::read_to_string(text).unwrap(), notes);
+}
+
+async fn blank_file(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let url = url(&folder.path().join("blank.db"));
+    let start = |id| {
+        let url = url.clone();
+        async move { postrider::connect(url).await?.publish(&job(id)).await }
+    };
+    for result in (0..16).map(start).collect::<tokio::task::JoinSet<_>>().join_all().await {
+        result.unwrap();
+    }
+    assert_eq!(
+        postrider::connect(url).await.unwrap().admin().counts("jobs").await.unwrap().ready,
+        16
+    );
+}
+
+async fn reopening(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("shop data.db");
+    run_sql(&path, "CREATE TABLE orders (id); PRAGMA user_version = 7")
+        .await
+        .close()
+        .await
+        .unwrap();
+    let as_typed = format!(" SQLite://{}\r\n", path.display()).replace("shop data", "shop%20data");
+    let bus = postrider::connect(as_typed).await.unwrap();
+    bus.publish(&job(1)).await.unwrap();
+    bus.close().await;
+
+    let mut theirs = run_sql(&path, "SELECT * FROM orders").await;
+    let sql = "SELECT journal_mode, user_version FROM pragma_journal_mode, pragma_user_version";
+    let settings: (String, i64) = sqlx::query_as(sql).fetch_one(&mut theirs).await.unwrap();
+    assert_eq!(settings, ("wal".into(), 7));
+    let bus = postrider::connect(url(&path)).await.unwrap();
+    assert_eq!(bus.admin().counts("jobs").await.unwrap().ready, 1);
+}
+
+async fn damaged_row(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("bus.db");
+    let bus = postrider::connect(url(&path)).await.unwrap();
+    bus.publish_all(&[job(1), job(2), job(3)]).await.unwrap();
+    run_sql(&path, "UPDATE postrider_messages SET envelope = x'01ff' WHERE id = 2").await;
+    let (probe, seen) = Probe::pair();
+    let record = move |job: Job| async move { probe.record(job.id) };
+    let _worker = bus.worker("test").handler(record).start().await.unwrap();
+    assert_eq!(seen.sorted(2).await, [1, 3]);
+    eventually("the dead letter", async || bus.admin().counts("jobs").await.unwrap().dead == 1)
+        .await;
+    let letter = bus.admin().dead_letters("jobs", 0, 1).await.unwrap().remove(0);
+    assert_eq!(
+        (&letter.body[..], letter.failure().unwrap().reason),
+        (&[1, 0xff][..], DeadReason::Undecodable)
+    );
+}
+
+async fn locked_file(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("bus.db");
+    let bus = postrider::connect(url(&path)).await.unwrap();
+    let writer = run_sql(&path, "BEGIN IMMEDIATE").await;
+    let patient = tokio::spawn(bus.publish(&job(1)));
+    let hasty =
+        bus.publish(&job(2)).to_queue("other").timeout(std::time::Duration::from_millis(100));
+    assert_eq!(hasty.await.unwrap_err().kind(), ErrorKind::Unavailable);
+    writer.close().await.unwrap();
+    patient.await.unwrap().unwrap();
+    assert_eq!(bus.admin().counts("jobs").await.unwrap().ready, 1);
+}

@@ -1,0 +1,13 @@
+use postrider::prelude::*;
+
+#[derive(Message)]
+#[message(exchange = "orders")]
+struct Order;
+
+#[handler(queue = "", subject = "order.pla*", timeout = "30", concurrency = 0)]
+async fn all_wrong(_: Order) {}
+
+#[handler(subject = "order.{region}")]
+fn not_async(_: &Order) {}
+
+fn main() {}

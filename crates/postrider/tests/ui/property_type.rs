@@ -1,0 +1,9 @@
+use postrider::prelude::*;
+
+#[derive(Message)]
+struct Order {
+    #[property(Priority)]
+    priority: String,
+}
+
+fn main() {}

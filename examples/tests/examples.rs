@@ -1,0 +1,114 @@
+//! Runs the examples as a user would. `cargo test` builds them beside this program.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::{Output, Stdio};
+use std::time::Duration;
+
+use postrider::Message;
+use postrider_examples::OrderPlaced;
+use tokio::process::{Child, Command};
+
+fn example(name: &str) -> Command {
+    let program =
+        std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
+    assert!(program.exists(), "build the examples first: cargo build --examples");
+    let mut command = Command::new(program);
+    command.kill_on_drop(true);
+    command
+}
+
+async fn output(name: &str, arguments: &[&str]) -> (bool, String, String) {
+    let Output { status, stdout, stderr } = example(name).args(arguments).output().await.unwrap();
+    (status.success(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let asking = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), asking).await.expect("progress");
+}
+
+fn journal(path: &Path) -> BTreeSet<u64> {
+    std::fs::read_to_string(path)
+        .unwrap_or_default()
+        .lines()
+        .filter_map(|id| id.parse().ok())
+        .collect()
+}
+
+#[tokio::test]
+async fn quickstart_shows_a_header_a_retry_and_a_dead_letter() {
+    let (succeeded, printed, errors) = output("quickstart", &[]).await;
+    assert!(succeeded, "{errors}");
+    for line in [
+        "tenant acme on attempt 1",
+        "450 cents to tenant acme on attempt 2",
+        "order 3: dead letter",
+    ] {
+        assert!(printed.contains(line), "{printed}");
+    }
+}
+
+#[tokio::test]
+async fn orders_survive_a_killed_worker_on_sqlite() {
+    let folder = tempfile::tempdir().unwrap();
+    orders_survive_a_killed_worker(&format!("sqlite://{}/bus.db", folder.path().display())).await;
+}
+
+/// `POSTRIDER_TEST_ORDERS` sets the size of the run.
+async fn orders_survive_a_killed_worker(url: &str) {
+    let count: u64 = std::env::var("POSTRIDER_TEST_ORDERS").map_or(12_000, |n| n.parse().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("orders.jsonl");
+    let (_, lines, _) = output("orders", &["generate", &count.to_string()]).await;
+    std::fs::write(&file, format!("\u{feff}{}\r\n", lines.replace('\n', "\r\n"))).unwrap();
+
+    let (succeeded, _, errors) = output("orders", &["publish", url, file.to_str().unwrap()]).await;
+    let reported = errors.lines().filter_map(|line| line.strip_prefix("line ")?.split_once(':'));
+    let reported: Vec<u64> = reported.map(|(number, _)| number.parse().unwrap()).collect();
+    assert_eq!((succeeded, &reported), (false, &(997..=count).step_by(997).collect()), "{errors}");
+    let orders: BTreeSet<_> = (1..=count).filter(|id| !reported.contains(id)).collect();
+    let (unbillable, billable): (BTreeSet<u64>, _) = orders.iter().partition(|id| *id % 503 == 0);
+
+    let (billed, audited) = (folder.path().join("billed"), folder.path().join("audited"));
+    let start = |name, journal: &Path| -> Child {
+        example("orders")
+            .args(["work", url, name])
+            .arg(journal)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
+    let (mut billing, audit) = (start("billing", &billed), start("audit", &audited));
+    let half =
+        billable.iter().take(billable.len() / 2).map(|id| id.to_string().len() + 1).sum::<usize>();
+    until(async || billed.metadata().is_ok_and(|file| file.len() > half as u64)).await;
+    billing.kill().await.unwrap();
+    let billing = start("billing", &billed);
+
+    let admin = postrider::connect(url).await.unwrap().admin();
+    let is_done = async |queue, dead: usize| {
+        let counts = admin.counts(queue).await.unwrap();
+        counts.ready + counts.running.unwrap_or(0) == 0 && counts.dead >= dead as u64
+    };
+    until(async || {
+        is_done("billing.OrderPlaced", unbillable.len()).await && journal(&billed) == billable
+    })
+    .await;
+    until(async || is_done("audit.OrderPlaced", 0).await && journal(&audited) == orders).await;
+    for mut worker in [billing, audit] {
+        Command::new("kill").arg(worker.id().unwrap().to_string()).status().await.unwrap();
+        assert!(worker.wait().await.unwrap().success(), "SIGTERM is a clean shutdown");
+    }
+
+    let letters = admin.dead_letters("billing.OrderPlaced", 0, usize::MAX).await.unwrap();
+    assert!(letters.iter().all(|letter| letter.failure().unwrap().error == "cannot bill 0 cents"));
+    let dead: BTreeSet<_> =
+        letters.iter().map(|letter| OrderPlaced::decode(letter).unwrap().id).collect();
+    assert_eq!(dead, unbillable);
+    assert_eq!(admin.counts("audit.OrderPlaced").await.unwrap().dead, 0);
+}

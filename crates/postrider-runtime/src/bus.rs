@@ -99,6 +99,8 @@ impl Bus {
 
     /// Shuts down the bus's workers, lets publishes that are under way end, and disconnects.
     /// Later publishes, through any clone, fail.
+    ///
+    /// It waits for running handlers, so a handler must spawn it and not await it.
     pub async fn close(&self) {
         self.shared.closing.cancel();
         self.shared.workers.close();

@@ -3,7 +3,8 @@ use std::collections::BTreeMap;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use postrider_core::__private::{SerializeBody, read_body, write_body};
 use postrider_core::{
-    DecodeError, DefaultRoute, Description, Destination, Envelope, Message, Result, Text,
+    DecodeError, DefaultRoute, Description, Destination, Envelope, Message, Properties, Result,
+    Text,
 };
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -54,10 +55,8 @@ pub struct ReportedMessage {
     pub exchange: Option<String>,
     /// Its subject.
     pub subject: String,
-    /// Its content type.
-    pub content_type: Option<String>,
-    /// Its priority.
-    pub priority: Option<u8>,
+    /// All its properties.
+    pub properties: Properties,
     /// Its headers, as text.
     pub headers: BTreeMap<String, String>,
     /// The size of its body.
@@ -78,17 +77,13 @@ impl ReportedMessage {
         self.body.clone().map(String::into_bytes).or_else(binary)
     }
 
-    /// Decodes the message from its body, its headers and the properties that are here.
+    /// Decodes the message.
     pub fn decode<M: Message>(&self) -> Result<M, DecodeError> {
         let left_out = || DecodeError::new("the body was too large to be in the report");
-        let text = |text: &Option<String>| text.as_deref().map(Text::from);
         let mut envelope = Envelope::default();
         envelope.body = self.body().ok_or_else(left_out)?.into();
-        envelope.name = text(&self.name);
-        envelope.properties.message_id = Some(self.message_id.as_str().into());
-        envelope.properties.correlation_id = text(&self.correlation_id);
-        envelope.properties.content_type = text(&self.content_type);
-        envelope.properties.priority = self.priority;
+        envelope.name = self.name.as_deref().map(Text::from);
+        envelope.properties = self.properties.clone();
         for (name, value) in &self.headers {
             envelope.headers.insert(name.as_str(), value.as_str());
         }
@@ -108,8 +103,7 @@ impl ReportedMessage {
                 Destination::Queue(_) => None,
             },
             subject: envelope.route.subject.to_string(),
-            content_type: string(&envelope.properties.content_type),
-            priority: envelope.properties.priority,
+            properties: envelope.properties.clone(),
             headers: envelope
                 .headers
                 .iter()
@@ -123,11 +117,18 @@ impl ReportedMessage {
 }
 
 impl Message for ErrorReport {
-    const DESCRIPTION: Description =
-        Description { route: DefaultRoute::Exchange(Some("errors")), ..Description::DEFAULT };
+    const DESCRIPTION: Description = Description {
+        route: DefaultRoute::Exchange(Some("errors")),
+        subject: "#",
+        ..Description::DEFAULT
+    };
 
     fn name() -> Text {
         Text::from_static("ErrorReport")
+    }
+
+    fn subject(&self) -> Result<Text> {
+        Ok(Text::new())
     }
 
     fn encode(&self, envelope: &mut Envelope) -> Result<()> {

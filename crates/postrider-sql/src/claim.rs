@@ -6,7 +6,7 @@ use postrider_core::{Bytes, Error, Result};
 
 use crate::dialect::Argument::{Ids, Integer, Text};
 use crate::dialect::{Connection, Dialect, Row};
-use crate::store::ranks;
+use crate::store::{millis, ranks};
 use crate::subscription::Lease;
 
 pub struct Claimed<D: Dialect> {
@@ -35,9 +35,11 @@ pub async fn claim<D: Dialect>(
 }
 
 async fn keep_up<D: Dialect>(lease: &Lease<D>, transaction: &mut D::Connection) -> Result<()> {
+    let allowance = Integer(millis(lease.store.outage.allowance()));
     loop {
-        let survey =
-            transaction.fetch(D::SQL.survey, &[Integer(lease.id), Text(&lease.queue)]).await?;
+        let survey = transaction
+            .fetch(D::SQL.survey, &[Integer(lease.id), Text(&lease.queue), allowance])
+            .await?;
         let column = |index| survey.first().map_or(Ok(0), |row| row.integer(index));
         let (now, is_alive, is_due, overdue) = (column(0)?, column(1)?, column(2)?, column(3)?);
         if is_alive == 0 {

@@ -113,7 +113,7 @@ pub struct Statements {
     pub delete_lease: &'static str,
     /// lease, queue, losses to add
     pub release_lease: &'static str,
-    /// lease, queue → time, whether the lease exists, whether a message is due, another lease that
+    /// lease, queue, allowance → time, whether the lease exists, whether a message is due, another lease that
     /// has run out or else 0
     pub survey: &'static str,
     /// queue, time
@@ -131,7 +131,7 @@ pub struct Statements {
     /// ids, lease
     pub isolate: &'static str,
     /// (id, state, rank, position, envelope)…, lease
-    pub replace: ManyRows,
+    pub copy: ManyRows,
     /// queue → whether it has a suspect
     pub has_suspects: &'static str,
     /// leases → lease, milliseconds until its queue has something for it

@@ -17,7 +17,7 @@ pub async fn publish<D: Dialect>(
     };
     let (store, messages) = (store.clone(), batch.iter().map(encode).collect::<Vec<_>>());
     let routed = in_background(async move {
-        let mut transaction = store.database.begin().await?;
+        let mut transaction = store.begin().await?;
         let result = insert(&store, &mut transaction, &messages).await;
         let (routed, queues) = transaction.finish(result).await?;
         queues.iter().for_each(|queue| store.bells.ring(queue));

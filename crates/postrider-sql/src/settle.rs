@@ -9,10 +9,11 @@ use crate::subscription::Lease;
 /// A batch of settlements, sorted by the statement that carries each out.
 #[derive(Default)]
 pub struct Changes {
-    acked: Vec<i64>,
+    deleted: Vec<i64>,
     released: Vec<i64>,
     isolated: Vec<i64>,
-    replaced: Vec<(i64, Stored)>,
+    /// A retry gets a new row, which puts it behind the messages that have had no turn yet.
+    copied: Vec<(i64, Stored)>,
 }
 
 impl Changes {
@@ -21,17 +22,18 @@ impl Changes {
         for Settlement { tag, action } in batch {
             let id = tag.cast_signed();
             match action {
-                Action::Ack => changes.acked.push(id),
+                Action::Ack => changes.deleted.push(id),
                 Action::Release => changes.released.push(id),
                 Action::Isolate => changes.isolated.push(id),
                 Action::Retry(envelope, delay) => {
-                    changes.replaced.push((id, Stored::new(envelope, Some(*delay))));
+                    changes.copied.push((id, Stored::new(envelope, Some(*delay))));
                 }
                 Action::DeadLetter(envelope) => {
-                    changes.replaced.push((id, Stored::new(envelope, None)))
+                    changes.copied.push((id, Stored::new(envelope, None)))
                 }
             }
         }
+        changes.deleted.extend(changes.copied.iter().map(|(id, _)| id));
         changes
     }
 }
@@ -43,16 +45,17 @@ pub async fn settle<D: Dialect>(
     changes: &Changes,
 ) -> Result<()> {
     lease.renew(transaction).await?;
-    let Changes { acked, released, isolated, replaced } = changes;
+    let Changes { deleted, released, isolated, copied } = changes;
+    let stored: Vec<_> = copied.iter().map(|(_, stored)| stored).collect();
+    let now = now_for::<D>(transaction, stored).await?;
+    let rows: Vec<_> = copied.iter().map(|(id, stored)| stored.row(Integer(*id), now)).collect();
+    transaction.execute_rows(&D::SQL.copy, &rows, &[Integer(lease.id)]).await?;
     for (sql, ids) in
-        [(D::SQL.delete, acked), (D::SQL.release, released), (D::SQL.isolate, isolated)]
+        [(D::SQL.delete, deleted), (D::SQL.release, released), (D::SQL.isolate, isolated)]
     {
         if !ids.is_empty() {
             transaction.execute(sql, &[Ids(ids), Integer(lease.id)]).await?;
         }
     }
-    let stored: Vec<_> = replaced.iter().map(|(_, stored)| stored).collect();
-    let now = now_for::<D>(transaction, stored).await?;
-    let rows: Vec<_> = replaced.iter().map(|(id, stored)| stored.row(Integer(*id), now)).collect();
-    transaction.execute_rows(&D::SQL.replace, &rows, &[Integer(lease.id)]).await
+    Ok(())
 }

@@ -1,10 +1,10 @@
 //! What the parts of a SQL transport share, and how a message is laid out in its row.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use postrider_core::transport::{Lane, Namespace, Router};
+use postrider_core::transport::{Lane, Namespace, Outage, Router};
 use postrider_core::{Envelope, Result, UnixMillis};
 
 use crate::dialect::{Argument, Connection, Dialect};
@@ -14,8 +14,19 @@ pub struct Store<D> {
     pub database: D,
     pub namespace: Namespace,
     pub bells: Bells,
+    pub outage: Outage,
     /// The bindings, and their version.
     pub router: Mutex<Option<(i64, Arc<Router>)>>,
+}
+
+impl<D: Dialect> Store<D> {
+    /// A write transaction, which must be finished.
+    pub async fn begin(&self) -> Result<D::Connection> {
+        let started = Instant::now();
+        let begun = self.database.begin().await;
+        self.outage.note(started, begun.is_ok());
+        begun
+    }
 }
 
 /// The values of the column `state`, which the SQL has as literals.

@@ -33,7 +33,7 @@ impl<D: Dialect> SqlSubscription<D> {
             Arc::new(Lease { store, id, queue, length: millis(length), bell: Arc::default() });
         in_background(async move {
             let arguments = [Integer(lease.id), Text(&lease.queue), Integer(lease.length)];
-            let mut transaction = lease.store.database.begin().await?;
+            let mut transaction = lease.store.begin().await?;
             let result = transaction.execute(D::SQL.open_lease, &arguments).await;
             transaction.finish(result).await?;
             lease.bell.notify_one();
@@ -54,7 +54,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
     async fn receive(&self, demand: Demand) -> Result<Vec<Incoming>> {
         let lease = self.0.clone();
         let claimed = in_background(async move {
-            let mut transaction = lease.store.database.begin().await?;
+            let mut transaction = lease.store.begin().await?;
             let result = claim(&lease, &mut transaction, demand).await;
             transaction.finish(result).await
         });
@@ -77,7 +77,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()> {
         let (lease, changes) = (self.0.clone(), Changes::of(batch));
         in_background(async move {
-            let mut transaction = lease.store.database.begin().await?;
+            let mut transaction = lease.store.begin().await?;
             let result = settle(&lease, &mut transaction, &changes).await;
             transaction.finish(result).await
         })
@@ -89,7 +89,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
     async fn renew(&self) -> Result<()> {
         let lease = self.0.clone();
         in_background(async move {
-            let mut transaction = lease.store.database.begin().await?;
+            let mut transaction = lease.store.begin().await?;
             let result = lease.renew(&mut transaction).await;
             transaction.finish(result).await
         })
@@ -99,7 +99,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
     async fn close(&self) -> Result<()> {
         let lease = self.0.clone();
         in_background(async move {
-            let mut transaction = lease.store.database.begin().await?;
+            let mut transaction = lease.store.begin().await?;
             let result = lease.end(&mut transaction, lease.id, 0).await;
             transaction.finish(result).await
         })

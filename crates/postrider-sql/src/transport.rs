@@ -20,8 +20,8 @@ pub struct SqlTransport<D>(pub Arc<Store<D>>);
 impl<D: Dialect> SqlTransport<D> {
     pub async fn open(database: D, namespace: Namespace) -> Result<Self> {
         migrate(&database).await?;
-        let (bells, router) = Default::default();
-        Ok(Self(Arc::new(Store { database, namespace, bells, router })))
+        let (bells, outage, router) = Default::default();
+        Ok(Self(Arc::new(Store { database, namespace, bells, outage, router })))
     }
 }
 
@@ -39,7 +39,7 @@ impl<D: Dialect> Transport for SqlTransport<D> {
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
         let (store, queues) = (self.0.clone(), queues.to_vec());
         in_background(async move {
-            let mut transaction = store.database.begin().await?;
+            let mut transaction = store.begin().await?;
             let result = bind::<D>(&mut transaction, &store.namespace, &queues).await;
             transaction.finish(result).await
         })

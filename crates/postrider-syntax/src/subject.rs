@@ -38,10 +38,12 @@ pub const fn matches(pattern: &str, subject: &str) -> bool {
 }
 
 /// Whether `pattern` matches some subject made from `template`, in which each [`HOLE`] stands for
-/// any text without a dot.
+/// any text without a dot. The template `#` stands for every subject.
 pub const fn can_match(pattern: &str, template: &str) -> bool {
     let may_be_empty = matches!(template.as_bytes(), [HOLE_BYTE]);
-    (may_be_empty && pattern.is_empty()) || glob(pattern.as_bytes(), template.as_bytes(), true)
+    matches!(template.as_bytes(), b"#")
+        || (may_be_empty && pattern.is_empty())
+        || glob(pattern.as_bytes(), template.as_bytes(), true)
 }
 
 /// Marks a placeholder in a template. It is a control character, so no subject holds it.

@@ -14,6 +14,7 @@ cases! {
     a_slow_worker_leaves_the_backlog_to_others,
     a_worker_that_turns_slow_hands_back_what_it_fetched_ahead,
     a_flooded_queue_does_not_starve_another,
+    retries_do_not_starve_newer_messages,
     concurrent_publishes_leave_together,
 }
 
@@ -77,6 +78,22 @@ async fn a_flooded_queue_does_not_starve_another(fx: Fixture) {
     fx.bus.publish(&job(7)).to_queue("calm").await.unwrap();
     assert_eq!(seen.next().await, job(7));
     worker.shutdown().await.unwrap();
+}
+
+async fn retries_do_not_starve_newer_messages(fx: Fixture) {
+    let (probe, seen) = Probe::pair();
+    let wait_for_last = move |job: Job| async move {
+        if job.id < 50 {
+            tokio::time::sleep(super::millis(20)).await;
+            return postrider::Outcome::Defer(std::time::Duration::ZERO);
+        }
+        probe.record(job.id);
+        postrider::Outcome::Ack
+    };
+    fx.bus.publish_all(&jobs(0..51)).await.unwrap();
+    let worker = fx.start(Consumer::new().concurrency(1).handle("wait", wait_for_last)).await;
+    assert_eq!(seen.next().await, 50);
+    assert!(worker.stats().deferred <= 55, "{:?}", worker.stats());
 }
 
 async fn concurrent_publishes_leave_together(fx: Fixture) {

@@ -11,6 +11,8 @@ cases! {
     retry_outranks_defer_then_reject_then_ack,
     on_timeout_runs_in_place_of_on_complete_and_picks_the_outcome,
     a_hook_that_panics_or_hangs_loses_nothing,
+    a_timeout_and_its_hook_touch_no_other_consumers_handler,
+    a_deferral_gives_no_other_handler_more_attempts,
 }
 
 async fn handlers_run_in_parallel_and_a_retry_reruns_only_the_failed(fx: Fixture) {
@@ -106,4 +108,35 @@ async fn a_hook_that_panics_or_hangs_loses_nothing(fx: Fixture) {
     fx.publish(job(1)).await;
     assert_eq!(seen.take(2).await, ["work", "hook"]);
     fx.finish(worker, "jobs", 0).await;
+}
+
+async fn a_timeout_and_its_hook_touch_no_other_consumers_handler(fx: Fixture) {
+    let (probe, seen) = Probe::pair();
+    let hasty = Consumer::new()
+        .timeout(millis(20))
+        .handle("hasty", |_: Job| std::future::pending::<()>())
+        .on_timeout(|_: Job| async { Outcome::Ack });
+    let watch = move |_: Job, delivery: Delivery| async move {
+        delivery.cancelled().await;
+        probe.record("cancelled while it had time");
+    };
+    let patient = Consumer::new().timeout(millis(300)).retry(quickly(1)).handle("patient", watch);
+    let worker = fx.bus.worker("test").consumer(hasty).consumer(patient).start().await.unwrap();
+    fx.publish(job(1)).await;
+    let letter = fx.dead_letters("jobs", 1).await.remove(0);
+    assert_eq!(letter.failure().unwrap().handler.as_deref(), Some("patient"));
+    assert_eq!(letter.history.unwrap().succeeded, ["hasty"]);
+    fx.finish(worker, "jobs", 1).await;
+    seen.assert_quiet();
+}
+
+async fn a_deferral_gives_no_other_handler_more_attempts(fx: Fixture) {
+    let consumer = Consumer::new()
+        .retry(quickly(2))
+        .handle("defer", |_: Job| async { Outcome::Defer(millis(10)) })
+        .handle("fail", |_: Job| async { Outcome::Requeue });
+    let worker = fx.start(consumer).await;
+    fx.publish(job(1)).await;
+    assert_eq!(fx.dead_letters("jobs", 1).await[0].attempts(), 2);
+    fx.finish(worker, "jobs", 1).await;
 }

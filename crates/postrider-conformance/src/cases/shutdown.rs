@@ -12,6 +12,7 @@ cases! {
     an_overrunning_handler_is_cancelled_at_no_cost,
     a_handler_that_heeds_the_shutdown_spends_no_attempt,
     dropping_a_worker_stops_it,
+    returning_from_main_is_no_crash,
     stopping_at_random_moments_loses_and_charges_nothing,
     closing_the_bus_stops_its_workers_and_refuses_publishes,
 }
@@ -91,6 +92,25 @@ async fn dropping_a_worker_stops_it(fx: Fixture) {
     assert_eq!(seen.sorted(2).await, [(1, 1), (2, 1)]);
     fx.finish(worker, "jobs", 0).await;
     started.assert_quiet();
+}
+
+async fn returning_from_main_is_no_crash(fx: Fixture) {
+    fx.publish(job(1)).await;
+    for _ in 0..7 {
+        let ((stalling, started), twin) = (staller(), fx.clone());
+        let main = move || {
+            tokio::runtime::Runtime::new().unwrap().block_on(async {
+                let worker = twin.second_bus().await.worker("test").consumer(stalling);
+                let _worker = worker.lease(super::HOUR).start().await.unwrap();
+                started.next().await
+            })
+        };
+        assert_eq!(tokio::task::spawn_blocking(main).await.unwrap(), 1);
+    }
+    let (consumer, seen) = attempt_recorder();
+    let worker = fx.start(consumer).await;
+    assert_eq!(seen.next().await, (1, 1));
+    fx.finish(worker, "jobs", 0).await;
 }
 
 async fn stopping_at_random_moments_loses_and_charges_nothing(fx: Fixture) {

@@ -36,6 +36,9 @@ fn message_type<'a>(signature: &'a Signature, mistakes: &Mistakes) -> Option<&'a
         Some(FnArg::Typed(first)) if matches!(*first.ty, Type::Reference(_)) => {
             (first.ty.to_token_stream(), "a handler takes its message by value; remove the `&`")
         }
+        Some(FnArg::Typed(first)) if is_state(&first.ty) => {
+            (first.ty.to_token_stream(), "a handler takes its message first, and `State` after it")
+        }
         Some(FnArg::Typed(first)) => return Some(&first.ty),
         Some(FnArg::Receiver(receiver)) => {
             (receiver.to_token_stream(), "a handler is a free function; share data through `State`")
@@ -44,6 +47,12 @@ fn message_type<'a>(signature: &'a Signature, mistakes: &Mistakes) -> Option<&'a
     };
     mistakes.at(tokens, advice);
     None
+}
+
+/// A message may well be called `State`, but hardly `State<T>`.
+fn is_state(ty: &Type) -> bool {
+    let Type::Path(ty) = ty else { return false };
+    ty.path.segments.last().is_some_and(|last| last.ident == "State" && !last.arguments.is_empty())
 }
 
 fn registration(function: &ItemFn, message: &Type, options: &Options) -> TokenStream {

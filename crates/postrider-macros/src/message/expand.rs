@@ -74,13 +74,11 @@ pub fn stand_in(model: &Model) -> TokenStream {
         .predicates
         .push(parse_quote!(Self: ::core::marker::Send + 'static));
     let (parameters, arguments, conditions) = generics.split_for_impl();
-    let any_subject = HOLE.to_string();
     quote! {
         #[automatically_derived]
         impl #parameters #root::Message for #ident #arguments #conditions {
             const DESCRIPTION: #root::Description = #root::Description {
                 route: #root::DefaultRoute::Open,
-                subject: #any_subject,
                 ..#root::Description::DEFAULT
             };
 
@@ -225,12 +223,19 @@ fn fill(
     })
 }
 
-/// The property's type, and the field's impl for it.
-///
-/// Methods of such impls are passed and never called in place. The compiler then reports a field
-/// of the wrong type once, at that type.
-fn property(ty: &syn::Type, name: &Ident) -> (TokenStream, TokenStream) {
-    (quote!(__p::property::#name), quote!(<#ty as __p::property::Fits<__p::property::#name>>))
+/// `<ty as of_trait>::method`, spanning the field's type. Errors at one span are shown once, so a
+/// field of the wrong type is reported once, however many methods are named.
+fn method(ty: &syn::Type, of_trait: &TokenStream, method: &str) -> TokenStream {
+    let spans: Vec<_> = ty.to_token_stream().into_iter().map(|token| token.span()).collect();
+    let [first, last] =
+        [spans.first(), spans.last()].map(|span| span.copied().unwrap_or(ty.span()));
+    let method = Ident::new(method, last);
+    quote_spanned!(first=> <#ty as #of_trait>::#method)
+}
+
+/// The property's type, and the trait of the fields that fit it.
+fn property(name: &Ident) -> (TokenStream, TokenStream) {
+    (quote!(__p::property::#name), quote!(__p::property::Fits<__p::property::#name>))
 }
 
 fn write_field(field: &Field) -> TokenStream {
@@ -239,8 +244,9 @@ fn write_field(field: &Field) -> TokenStream {
     match &field.binding {
         Binding::Body => TokenStream::new(),
         Binding::Property(name) => {
-            let (property, fits) = property(ty, name);
-            quote!(__p::write_property::<#property, _>(__envelope, #value, #fits::write)?;)
+            let (property, fits) = property(name);
+            let write = method(ty, &fits, "write");
+            quote!(__p::write_property::<#property, _>(__envelope, #value, #write)?;)
         }
         Binding::Header(name, conversion) => {
             let custom = |to_text: TokenStream| {
@@ -252,7 +258,8 @@ fn write_field(field: &Field) -> TokenStream {
             };
             let text = match conversion {
                 Conversion::HeaderValue => {
-                    quote!(__p::apply(#value, <#ty as __p::HeaderValue>::to_header))
+                    let write = method(ty, &quote!(__p::HeaderValue), "to_header");
+                    quote!(__p::apply(#value, #write))
                 }
                 Conversion::Text => custom(quote_spanned!(ty.span()=> __p::display)),
                 Conversion::With(module) => custom(quote!(#module::to_header)),
@@ -268,9 +275,10 @@ fn read_field(field: &Field) -> TokenStream {
     match &field.binding {
         Binding::Body => quote!(__body.#member),
         Binding::Property(name) => {
-            let (property, fits) = property(ty, name);
-            let missing = default.unwrap_or_else(|| quote!(#fits::when_missing));
-            quote!(__p::read_property::<#property, _>(__envelope, #fits::read, #missing)?)
+            let (property, fits) = property(name);
+            let missing = default.unwrap_or_else(|| method(ty, &fits, "when_missing"));
+            let read = method(ty, &fits, "read");
+            quote!(__p::read_property::<#property, _>(__envelope, #read, #missing)?)
         }
         Binding::Header(name, conversion) => {
             let custom = |read: TokenStream| {
@@ -283,8 +291,8 @@ fn read_field(field: &Field) -> TokenStream {
             };
             let (convert, missing) = match conversion {
                 Conversion::HeaderValue => {
-                    let ty = quote!(<#ty as __p::HeaderValue>);
-                    (quote!(#ty::from_header), quote!(#ty::when_missing))
+                    let of_trait = quote!(__p::HeaderValue);
+                    (method(ty, &of_trait, "from_header"), method(ty, &of_trait, "when_missing"))
                 }
                 Conversion::Text => {
                     let parse = quote_spanned!(ty.span()=> __p::parse);

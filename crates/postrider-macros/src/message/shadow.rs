@@ -78,13 +78,15 @@ fn declare(
     field: &Field,
     attributes: impl IntoIterator<Item: ToTokens>,
 ) -> TokenStream {
-    let attributes = attributes.into_iter();
     let name = match &field.member {
         Member::Named(name) => Some(quote!(#name:)),
         Member::Unnamed(_) => None,
     };
     let (ident, (_, arguments, _)) = (&model.input.ident, model.input.generics.split_for_impl());
     let ty = replace_self(field.ty.to_token_stream(), &quote!(#ident #arguments));
+    let attributes = attributes
+        .into_iter()
+        .map(|item| replace_self(item.to_token_stream(), &quote!(#ident #arguments)));
     quote!(#(#[serde(#attributes)])* #name #ty)
 }
 
@@ -97,6 +99,14 @@ fn replace_self(tokens: TokenStream, message: &TokenStream) -> TokenStream {
             inner.set_span(group.span());
             inner.into_token_stream()
         }
+        // serde has its paths in strings.
+        TokenTree::Literal(literal) => match syn::Lit::new(literal.clone()) {
+            syn::Lit::Str(path) if path.value().starts_with("Self::") => {
+                let replaced = path.value().replacen("Self", &format!("<{message}>"), 1);
+                syn::LitStr::new(&replaced, path.span()).into_token_stream()
+            }
+            _ => literal.into_token_stream(),
+        },
         other => other.into_token_stream(),
     });
     replaced.collect()

@@ -124,6 +124,11 @@ impl Delivery {
         Publish::new(self.0.scope.bus.as_ref(), messages).caused_by(id)
     }
 
+    /// The same delivery, with a timeout of its own.
+    pub(crate) fn fork(&self) -> Self {
+        Self::new(self.envelope().clone(), self.0.scope.clone())
+    }
+
     pub(crate) fn states(&self) -> &States {
         &self.0.scope.states
     }

@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use postrider_core::limits::fit_error_text;
 use postrider_core::{DeadReason, DecodeError};
 use tokio_util::task::AbortOnDropHandle;
@@ -39,6 +40,9 @@ pub(super) async fn run<'a>(
     mut handlers: Vec<&'a PlannedHandler>,
     delivery: &Delivery,
 ) -> Result<Attempt<'a>, DecodeError> {
+    let has_hooks = !route.on_complete.is_empty() || !route.on_timeout.is_empty();
+    let matched: Vec<_> =
+        handlers.iter().filter(|_| has_hooks).map(|handler| handler.index).collect();
     if let Some(history) = &delivery.envelope().history {
         handlers.retain(|handler| !history.succeeded.contains(&handler.name));
     }
@@ -50,28 +54,31 @@ pub(super) async fn run<'a>(
         _ => Box::pin(run_in_parallel(&handlers, delivery)).await?,
     };
     let mut attempt = Attempt { results };
-    if !route.on_complete.is_empty() || !route.on_timeout.is_empty() {
-        Box::pin(attempt.run_hooks(route, delivery)).await;
+    if has_hooks {
+        let ran: Vec<_> = handlers.iter().map(|handler| handler.index).collect();
+        Box::pin(attempt.run_hooks(route, &matched, &ran, delivery)).await;
     }
     Ok(attempt)
 }
 
+/// Each handler has a delivery of its own, so that one's timeout cancels no other.
 async fn run_in_parallel<'a>(
     handlers: &[&'a PlannedHandler],
     delivery: &Delivery,
 ) -> Result<Vec<Ran<'a>>, DecodeError> {
-    let runs = handlers.iter().map(|handler| prepare(&handler.call, delivery, None));
-    let runs = runs.collect::<Result<Vec<_>, _>>()?;
-    let spawn = |(handler, run): (&&PlannedHandler, Run)| {
-        AbortOnDropHandle::new(tokio::spawn(guarded(handler.timeout, run)))
-    };
-    let tasks: Vec<_> = handlers.iter().zip(runs).map(spawn).collect();
-    let mut results = Vec::with_capacity(tasks.len());
-    for (handler, task) in handlers.iter().zip(tasks) {
-        let ended = task.await.unwrap_or_else(|error| Err(Mishap::Panicked(error.to_string())));
-        results.push(Ran::new(&handler.name, ended, delivery));
+    let mut runs = Vec::with_capacity(handlers.len());
+    for handler in handlers {
+        let own = delivery.fork();
+        runs.push((*handler, prepare(&handler.call, &own, None)?, own));
     }
-    Ok(results)
+    let ending = runs.into_iter().map(|(handler, run, own)| {
+        let task = AbortOnDropHandle::new(tokio::spawn(guarded(handler.timeout, run)));
+        async move {
+            let ended = task.await.unwrap_or_else(|error| Err(Mishap::Panicked(error.to_string())));
+            Ran::new(&handler.name, ended, &own)
+        }
+    });
+    Ok(join_all(ending.collect::<Vec<_>>()).await)
 }
 
 /// Decoding runs the user's `Deserialize` and `FromStr`, which may panic.
@@ -100,6 +107,15 @@ impl<'a> Ran<'a> {
         };
         Self { name, verdict, timed_out }
     }
+
+    /// Takes the verdict of `on_timeout`. A failure still tells of the timeout.
+    fn overrule(&mut self, mut chosen: Verdict) {
+        if let (Some(timeout), Verdict::Failed { error, .. }) = (self.verdict.error(), &mut chosen)
+        {
+            *error = fit_error_text(format!("{timeout}; {error}"));
+        }
+        self.verdict = chosen;
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -114,9 +130,11 @@ impl<'a> Attempt<'a> {
         });
         let rank = |ending: &Ending| match *ending {
             Ending::Done => (0, Duration::ZERO),
-            Ending::Dead(..) => (1, Duration::ZERO),
+            Ending::Dead(_, DeadReason::Rejected) => (1, Duration::ZERO),
             Ending::Deferred(wait) => (2, wait),
-            Ending::Retried(_, wait) => (3, wait),
+            // Put off for another's sake, it would run past its attempts.
+            Ending::Dead(..) => (3, Duration::ZERO),
+            Ending::Retried(_, wait) => (4, wait),
         };
         // Of equals the last wins, and the first handler should be the one that is named.
         endings.rev().max_by_key(rank).unwrap_or(Ending::Done)
@@ -143,32 +161,44 @@ impl<'a> Attempt<'a> {
         errors.collect()
     }
 
-    async fn run_hooks(&mut self, route: &TypeRoute, delivery: &Delivery) {
-        let is_final = matches!(self.ending(), Ending::Done | Ending::Dead(..));
-        let completion = Completion { errors: self.errors(), is_final };
-        let timed_out = self.results.iter().any(|ran| ran.timed_out);
-        if let Some(hook) = route.on_timeout.first().filter(|_| timed_out) {
-            let chosen = run_hook("on_timeout", hook, delivery, completion).await.verdict;
-            for ran in self.results.iter_mut().filter(|ran| ran.timed_out) {
-                ran.verdict = match (&ran.verdict, chosen.clone()) {
-                    (Verdict::Failed { error: timeout, .. }, Verdict::Failed { error, wait }) => {
-                        Verdict::Failed {
-                            error: fit_error_text(format!("{timeout}; {error}")),
-                            wait,
-                        }
-                    }
-                    (_, chosen) => chosen,
-                };
+    /// `matched` are the handlers that want the message, and `ran` those behind the results.
+    async fn run_hooks(
+        &mut self,
+        route: &TypeRoute,
+        matched: &[usize],
+        ran: &[usize],
+        delivery: &Delivery,
+    ) {
+        let mut replaced = Vec::new();
+        for hook in &route.on_timeout {
+            let is_its = |place: &usize| {
+                self.results[*place].timed_out && hook.owners.contains(&ran[*place])
+            };
+            let places: Vec<_> = (0..ran.len()).filter(is_its).collect();
+            if !places.is_empty() {
+                let chosen =
+                    run_hook("on_timeout", hook, delivery, self.completion()).await.verdict;
+                places.into_iter().for_each(|place| self.results[place].overrule(chosen.clone()));
+                replaced.extend(&hook.owners);
             }
-            return;
         }
+        let completion = self.completion();
         for hook in &route.on_complete {
-            let ran = run_hook("on_complete", hook, delivery, completion.clone()).await;
-            // A hook that succeeds leaves no trace, since it runs again on each attempt.
-            if !matches!(ran.verdict, Verdict::Done) {
-                self.results.push(ran);
+            let owns =
+                |handlers: &[usize]| hook.owners.iter().any(|owner| handlers.contains(owner));
+            if owns(matched) && !owns(&replaced) {
+                let ran = run_hook("on_complete", hook, delivery, completion.clone()).await;
+                // A hook that succeeds leaves no trace, since it runs again on each attempt.
+                if !matches!(ran.verdict, Verdict::Done) {
+                    self.results.push(ran);
+                }
             }
         }
+    }
+
+    fn completion(&self) -> Completion {
+        let is_final = matches!(self.ending(), Ending::Done | Ending::Dead(..));
+        Completion { errors: self.errors(), is_final }
     }
 }
 
@@ -178,6 +208,7 @@ async fn run_hook(
     delivery: &Delivery,
     completion: Completion,
 ) -> Ran<'static> {
+    let delivery = &delivery.fork();
     let ended = match prepare(&hook.call, delivery, Some(completion)) {
         Ok(run) => guarded(hook.timeout, run).await,
         Err(error) => Ok(Verdict::failed(error.to_string(), &(), delivery)),

@@ -95,6 +95,12 @@ impl WorkerContext {
         }
     }
 
+    /// Begins the shutdown. It takes effect at once, even if handlers leave no thread for tasks.
+    pub fn stop(&self) {
+        self.stopping.cancel();
+        self.pools.iter().for_each(|pool| pool.stop());
+    }
+
     /// Runs a task that talks to the server, until it ends or the worker gives up on it.
     pub fn spawn_session_task(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.sessions.spawn(self.abandoned.clone().run_until_cancelled_owned(task));

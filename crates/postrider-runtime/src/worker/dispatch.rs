@@ -43,7 +43,7 @@ impl<'a> Case<'a> {
         let (size, limit) = (envelope.body.len(), self.settings().bus.max_body_bytes);
         let (reason, cause) = match (claim.lane, claim.lost, &claim.damage) {
             (Lane::Main, SUSPECT_AFTER.., _) => {
-                return Decision::new(Action::Isolate, Tally::Nothing);
+                return Decision::new(Action::Isolate, Tally::Isolated);
             }
             (Lane::Suspect, POISON_AFTER.., _) => {
                 let cause = format!("its worker died {} times while handling it alone", claim.lost);

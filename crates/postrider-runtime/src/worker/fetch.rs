@@ -48,7 +48,7 @@ async fn supply(session: &Arc<Session>) -> Result<()> {
     let pool = &session.queue.pool;
     // A `receive` is never interrupted: what it takes must be seen, to be handed back promptly.
     while let Some(waited) = session.retiring.run_until_cancelled(wait_for_work(session)).await {
-        waited?;
+        waited.inspect_err(|error| session.note_failure(error))?;
         if let (_, Some(demand)) = pool.demand() {
             pool.push(session.receive(demand).await?);
         }

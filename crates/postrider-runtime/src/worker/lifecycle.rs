@@ -60,7 +60,7 @@ pub(super) async fn start(
 async fn supervise(worker: Arc<WorkerContext>) -> Result<()> {
     let name = &worker.settings.name;
     worker.stopping.cancelled().await;
-    worker.pools.iter().for_each(|pool| pool.stop());
+    worker.stop();
 
     worker.handlers.close();
     let grace = timeout(worker.settings.grace, worker.handlers.wait());

@@ -44,7 +44,7 @@ impl Worker {
     ///
     /// It fails if the server could not be told. The messages then come back when the lease ends.
     pub async fn shutdown(mut self) -> Result<()> {
-        self.context.stopping.cancel();
+        self.context.stop();
         let ended = (&mut self.supervisor).await;
         ended
             .map_err(|error| Error::unavailable(format!("the worker stopped abruptly: {error}")))?
@@ -58,7 +58,7 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.context.stopping.cancel();
+        self.context.stop();
         self.context.overdue.cancel();
     }
 }

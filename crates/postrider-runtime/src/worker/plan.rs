@@ -181,21 +181,26 @@ impl Draft {
             if timeout.is_zero() {
                 return Err(format!("the timeout of the handler `{name}` is zero"));
             }
-            self.set_options(&message, &shared, timeout)?;
-            self.set_options(&message, &own, timeout)?;
-            own.bindings.extend(shared.bindings.iter().cloned());
-            let selectors = self.bind(&message, own.bindings)?;
-            self.routes.of(&message)?.add(PlannedHandler { name, call, timeout, selectors })?;
+            self.set_options(&shared)?;
+            self.set_options(&own)?;
+            let selectors = self.bind(&message, [&own.bindings[..], &shared.bindings].concat())?;
+            let route = self.routes.of(&message)?;
+            let handler = PlannedHandler { index: 0, name: name.clone(), call, timeout, selectors };
+            let owner = route.add(handler)?;
+            for options in [&shared, &own] {
+                add_hooks(&mut route.on_complete, &options.on_complete, owner, timeout)?;
+                add_hooks(&mut route.on_timeout, &options.on_timeout, owner, timeout)?;
+            }
+            if route.on_timeout.iter().filter(|hook| hook.owners.contains(&owner)).count() > 1 {
+                return Err(format!(
+                    "the handler `{name}` has two `on_timeout` hooks, and one must decide"
+                ));
+            }
         }
         Ok(())
     }
 
-    fn set_options(
-        &mut self,
-        message: &MessageType,
-        options: &Options,
-        timeout: Duration,
-    ) -> Planned<()> {
+    fn set_options(&mut self, options: &Options) -> Planned<()> {
         if let Some(bad) = options.concurrency.filter(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
             return Err(format!(
                 "the concurrency is {bad}, and must be from 1 to {MAX_CONCURRENCY}"
@@ -203,18 +208,7 @@ impl Draft {
         }
         options.retry.iter().try_for_each(Retry::check)?;
         agree("concurrency", &mut self.concurrency, &options.concurrency)?;
-        agree("retry", &mut self.retry, &options.retry)?;
-
-        let route = self.routes.of(message)?;
-        add_hooks(&mut route.on_complete, &options.on_complete, timeout)?;
-        add_hooks(&mut route.on_timeout, &options.on_timeout, timeout)?;
-        if route.on_timeout.len() > 1 {
-            return Err(format!(
-                "`{}` has two `on_timeout` hooks, and one must decide",
-                message.name
-            ));
-        }
-        Ok(())
+        agree("retry", &mut self.retry, &options.retry)
     }
 
     /// Adds a handler's bindings to the queue, and returns what picks its messages.
@@ -262,13 +256,19 @@ impl Draft {
     }
 }
 
-fn add_hooks(hooks: &mut Vec<Hook>, new: &[Callable], timeout: Duration) -> Planned<()> {
+fn add_hooks(
+    hooks: &mut Vec<Hook>,
+    new: &[Callable],
+    owner: usize,
+    timeout: Duration,
+) -> Planned<()> {
     for call in new {
         if let Some(Registration { path, .. }) = Registration::of(call.function) {
             return Err(format!("the hook `{path}` is a `#[handler]` too; remove that attribute"));
         }
-        if !hooks.iter().any(|hook| hook.call.is_same(call)) {
-            hooks.push(Hook { call: call.clone(), timeout });
+        match hooks.iter_mut().find(|hook| hook.call.is_same(call)) {
+            Some(hook) => hook.owners.push(owner),
+            None => hooks.push(Hook { owners: vec![owner], call: call.clone(), timeout }),
         }
     }
     Ok(())

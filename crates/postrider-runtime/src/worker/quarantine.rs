@@ -4,7 +4,6 @@
 //! time in the whole process, and run while the worker starts nothing else. So a suspect that is
 //! lost again is very likely the cause, and after a few such losses it is poison.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,9 +11,10 @@ use futures_util::future::join_all;
 use postrider_core::Result;
 use postrider_core::transport::{Demand, Lane};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::dispatch::dispatch;
+use super::pool::Reserved;
 use super::session::{Claim, Session};
 use crate::backoff::{CALL_TIMEOUT, within};
 
@@ -24,9 +24,14 @@ pub(super) const SUSPECT_AFTER: u32 = 2;
 /// A suspect that was lost this often in the suspect lane is poison.
 pub(super) const POISON_AFTER: u32 = 3;
 
-/// The longest that the worker's other messages are held up: once for running handlers to end,
-/// and once more for suspects to run. Only a suspect that has been lost alone keeps them longer.
+/// The longest that the worker's other messages are held up at a time: once for running handlers
+/// to end, and once more for suspects to run.
 const HOLD_UP: Duration = Duration::from_secs(3);
+
+/// How long a suspect is left alone, by how often it was lost as one. Most are innocent, and slow
+/// ones should not run one after another; but the run that can make it poison has no company.
+const ALONE_FOR: [Duration; POISON_AFTER as usize] =
+    [Duration::from_millis(250), HOLD_UP, Duration::MAX];
 
 static TRIAL: Mutex<()> = Mutex::const_new(());
 
@@ -66,36 +71,43 @@ async fn try_suspects(session: &Arc<Session>) -> Result<bool> {
         let _ = timeout(HOLD_UP, join_all(worker.pools.iter().map(|pool| pool.quiet()))).await;
         (slot, trial, pauses)
     });
-    let Some((_slot, _trial, mut pauses)) = prepared.await else {
+    let Some((slot, trial, pauses)) = prepared.await else {
         return Ok(false);
     };
-    let mut time_is_up = pin!(tokio::time::sleep(HOLD_UP));
-    while !pauses.is_empty() && !time_is_up.is_elapsed() {
-        let _running = worker.handlers.token();
+    let (mut slot, deadline) = (Some(slot), Instant::now() + HOLD_UP);
+    while let Some(reserved) = slot.take() {
+        let fetching = worker.handlers.token();
         if session.retiring.is_cancelled() {
             return Ok(false);
         }
         let Some(suspect) = session.receive(Demand::new(Lane::Suspect, 1, 1)).await?.pop() else {
             return Ok(false);
         };
-        let may_have_company = suspect.lost == 0;
-        let mut running = pin!(worker.overdue.run_until_cancelled(run(suspect)));
-        tokio::select! {
-            _ = &mut running => {}
-            () = &mut time_is_up, if may_have_company => {
-                pauses.clear();
-                running.await;
-            }
+        let alone_for = ALONE_FOR.get(suspect.lost as usize).copied().unwrap_or(HOLD_UP);
+        if suspect.lost > 0 {
+            let id = suspect.delivery.message_id();
+            tracing::warn!(
+                queue = queue.name(),
+                id,
+                "holding back other messages while a suspect runs"
+            );
+        }
+        let running = worker.overdue.clone().run_until_cancelled_owned(run(suspect, reserved));
+        let running = worker.handlers.spawn(running);
+        drop(fetching);
+        let _ = timeout(alone_for, running).await;
+        if Instant::now() < deadline {
+            slot = timeout_at(deadline, queue.pool.reserve()).await.ok();
         }
     }
     // The messages that were held up get a turn.
-    drop(pauses);
+    drop((trial, pauses));
     session.retiring.run_until_cancelled(tokio::time::sleep(HOLD_UP / 3)).await;
     Ok(true)
 }
 
 /// A suspect is cleared only once the server knows, or the next one's crash would be its too.
-async fn run(mut suspect: Claim) {
+async fn run(mut suspect: Claim, _slot: Reserved) {
     let settled = suspect.settled();
     dispatch(suspect).await;
     let _ = settled.await;

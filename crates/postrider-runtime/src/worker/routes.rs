@@ -15,11 +15,13 @@ pub(super) struct TypeRoute {
     message: MessageType,
     handlers: Vec<PlannedHandler>,
     pub on_complete: Vec<Hook>,
-    /// One at most.
+    /// One at most for each handler.
     pub on_timeout: Vec<Hook>,
 }
 
 pub(super) struct PlannedHandler {
+    /// Its place in its route.
+    pub index: usize,
     /// What a stored message knows the handler by, so it is unique in its route.
     pub name: String,
     pub call: Callable,
@@ -29,6 +31,8 @@ pub(super) struct PlannedHandler {
 }
 
 pub(super) struct Hook {
+    /// The handlers that it was declared with. It has no say about the others.
+    pub owners: Vec<usize>,
     pub call: Callable,
     pub timeout: Duration,
 }
@@ -99,14 +103,16 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
 }
 
 impl TypeRoute {
-    pub fn add(&mut self, mut new: PlannedHandler) -> Result<(), String> {
+    /// Returns the handler's index.
+    pub fn add(&mut self, mut new: PlannedHandler) -> Result<usize, String> {
+        new.index = self.handlers.len();
         let Some(old) = self.handlers.iter_mut().find(|old| old.name == new.name) else {
             self.handlers.push(new);
-            return Ok(());
+            return Ok(self.handlers.len() - 1);
         };
         if old.call.is_same(&new.call) && old.timeout == new.timeout {
             old.selectors.append(&mut new.selectors);
-            return Ok(());
+            return Ok(old.index);
         }
         // Functions of one name in different modules are told apart by their paths. Both change,
         // so that which is which does not depend on their order.

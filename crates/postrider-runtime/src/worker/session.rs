@@ -1,5 +1,6 @@
 //! One subscription: its lease, the messages held under it, and their results.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -8,7 +9,7 @@ use postrider_core::transport::{
 };
 use postrider_core::{DecodeError, Error, ErrorKind, Result};
 use tokio::sync::{Notify, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -20,6 +21,8 @@ use crate::handler::Scope;
 
 /// What a result weighs against the pool's bound, besides any envelope in it.
 const RESULT_WEIGHT: usize = 1024;
+
+const EXIT_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
 
 pub(super) struct Session {
     pub queue: Arc<QueueContext>,
@@ -43,14 +46,20 @@ struct Ledger {
     results: Results,
 }
 
-/// Results that go to the server together, and what follows once they have.
+/// Results on their way to the server, each with what follows once it is there.
 #[derive(Default)]
 struct Results {
     settlements: Vec<Settlement>,
-    tallies: Vec<Tally>,
-    reports: Vec<Report>,
-    watchers: Vec<oneshot::Sender<()>>,
+    sequels: Vec<Sequel>,
+}
+
+struct Sequel {
+    tag: u64,
+    tally: Tally,
     weight: usize,
+    report: Option<Box<Report>>,
+    /// Dropping it tells whoever waits.
+    _watcher: Option<oneshot::Sender<()>>,
 }
 
 /// What is to become of a message.
@@ -105,11 +114,10 @@ impl Session {
         });
         let renewals =
             keeper.map(|keeper| AbortOnDropHandle::new(keeper.spawn(session.clone().renew())));
-        let settler = session.clone();
+        let mut settler =
+            Settler { session: session.clone(), pending: Results::default(), is_done: false };
         worker.spawn_session_task(async move {
-            settler.lost.run_until_cancelled(settler.settle_until_done()).await;
-            settler.end();
-            settler.close().await;
+            settler.run().await;
             drop(renewals);
         });
         Ok(session)
@@ -172,62 +180,77 @@ impl Session {
                 }
                 Err(error) => {
                     let waiting = backoff.after(&error, self.queue.name(), "renew the lease");
-                    let _ = tokio::time::timeout(period / 2, waiting).await;
+                    let _ = timeout(period / 2, waiting).await;
                 }
             }
         }
     }
 
-    async fn settle_until_done(&self) {
+    /// `pending` holds what the server has not confirmed, also if this is cut short.
+    async fn settle_until_done(&self, pending: &mut Results) {
         let closing = &self.queue.worker.closing;
+        let mut backoff = Backoff::default();
         loop {
             let is_closing = closing.is_cancelled();
-            let (results, is_done) = {
-                let mut ledger = self.ledger.lock();
-                (std::mem::take(&mut ledger.results), ledger.retired && ledger.held == 0)
-            };
-            if !results.settlements.is_empty() {
-                self.settle(results).await;
-            } else if is_done || is_closing {
-                return;
-            } else {
+            let is_done = self.collect(pending);
+            if pending.settlements.is_empty() {
+                if is_done || is_closing {
+                    return;
+                }
                 closing.run_until_cancelled(self.changed.notified()).await;
+                continue;
+            }
+            let settled =
+                within(CALL_TIMEOUT, self.subscription.settle(&mut pending.settlements)).await;
+            self.follow_up(pending);
+            match settled {
+                Ok(()) if pending.settlements.is_empty() => backoff = Backoff::default(),
+                // Some must wait, but new results need not wait with them.
+                Ok(()) => drop(timeout(backoff.next_wait(), self.changed.notified()).await),
+                Err(error) => {
+                    self.note_failure(&error);
+                    if self.lost.is_cancelled() {
+                        return;
+                    }
+                    backoff.after(&error, self.queue.name(), "settle").await;
+                }
             }
         }
     }
 
-    async fn settle(&self, results: Results) {
-        let Results { mut settlements, tallies, reports, watchers, weight } = results;
-        let _weighing = Weighing(self, weight);
-        let isolates = settlements.iter().any(|settled| matches!(settled.action, Action::Isolate));
-        let mut backoff = Backoff::default();
-        while let Err(error) =
-            within(CALL_TIMEOUT, self.subscription.settle(&mut settlements)).await
-        {
-            self.note_failure(&error);
-            if self.lost.is_cancelled() {
-                return;
-            }
-            backoff.after(&error, self.queue.name(), "settle").await;
-        }
-        let worker = &self.queue.worker;
+    /// Moves the new results to `pending`. Returns whether there will be no more.
+    fn collect(&self, pending: &mut Results) -> bool {
+        let mut ledger = self.ledger.lock();
+        pending.settlements.append(&mut ledger.results.settlements);
+        pending.sequels.append(&mut ledger.results.sequels);
+        ledger.retired && ledger.held == 0
+    }
+
+    /// Does what follows from the results that the server has taken.
+    fn follow_up(&self, pending: &mut Results) {
+        let QueueContext { worker, pool, suspicion, .. } = &*self.queue;
+        let left: HashSet<_> =
+            pending.settlements.iter().map(|settlement| settlement.tag).collect();
+        let (mut weight, mut reports) = (0, Vec::new());
         let mut stats = worker.stats.lock();
-        tallies.into_iter().for_each(|tally| stats.count(tally));
-        drop(stats);
-        reports.into_iter().for_each(|report| worker.send_report(report));
-        drop(watchers);
-        if isolates {
-            self.queue.suspicion.notify_one();
+        for sequel in pending.sequels.extract_if(.., |sequel| !left.contains(&sequel.tag)) {
+            stats.count(sequel.tally);
+            weight += sequel.weight;
+            reports.extend(sequel.report);
+            if matches!(sequel.tally, Tally::Isolated) {
+                suspicion.notify_one();
+            }
         }
+        drop(stats);
+        pool.note_settled(weight);
+        reports.into_iter().for_each(|report| worker.send_report(*report));
     }
 
     /// Discards the results that come too late.
-    fn end(&self) {
-        let mut ledger = self.ledger.lock();
-        ledger.ended = true;
-        let late = std::mem::take(&mut ledger.results);
-        drop(ledger);
-        self.queue.pool.note_settled(late.weight);
+    fn end(&self, mut late: Results) {
+        self.ledger.lock().ended = true;
+        self.collect(&mut late);
+        self.queue.pool.note_settled(late.sequels.iter().map(|sequel| sequel.weight).sum());
         if self.lost.is_cancelled() {
             tracing::warn!(queue = self.queue.name(), "the lease was lost; its messages run again");
         }
@@ -260,10 +283,7 @@ impl Session {
         let results = &mut ledger.results;
         let is_first = results.settlements.is_empty();
         results.settlements.push(Settlement { tag, action });
-        results.tallies.push(tally);
-        results.reports.extend(report.map(|report| *report));
-        results.watchers.extend(watcher);
-        results.weight += weight;
+        results.sequels.push(Sequel { tag, tally, weight, report, _watcher: watcher });
         drop(ledger);
         if is_first {
             self.changed.notify_one();
@@ -271,12 +291,43 @@ impl Session {
     }
 }
 
-/// Takes a batch's weight off the pool, however its settling ends.
-struct Weighing<'a>(&'a Session, usize);
+/// The task that settles a session's results, and then closes it.
+struct Settler {
+    session: Arc<Session>,
+    pending: Results,
+    is_done: bool,
+}
 
-impl Drop for Weighing<'_> {
+impl Settler {
+    async fn run(&mut self) {
+        let Self { session, pending, .. } = self;
+        session.lost.run_until_cancelled(session.settle_until_done(pending)).await;
+        session.end(std::mem::take(pending));
+        session.close().await;
+        self.is_done = true;
+    }
+}
+
+// When `main` returns with a worker running, its runtime drops this task. That is no crash, so the
+// rest of the work is done in the background, and the exit waits a moment for it.
+impl Drop for Settler {
     fn drop(&mut self) {
-        self.0.queue.pool.note_settled(self.1);
+        let worker = &self.session.queue.worker;
+        if self.is_done || worker.abandoned.is_cancelled() {
+            return;
+        }
+        let Ok(keeper) = background() else { return };
+        worker.stop();
+        worker.closing.cancel();
+        let (session, pending) = (self.session.clone(), std::mem::take(&mut self.pending));
+        let (finished, wait) = std::sync::mpsc::channel::<()>();
+        keeper.spawn(worker.abandoned.clone().run_until_cancelled_owned(async move {
+            Settler { session, pending, is_done: true }.run().await;
+            drop(finished);
+        }));
+        if wait.recv_timeout(EXIT_WAIT) == Err(std::sync::mpsc::RecvTimeoutError::Timeout) {
+            worker.abandoned.cancel();
+        }
     }
 }
 
@@ -303,7 +354,7 @@ impl Claim {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        let hand_back = || Decision::new(Action::Release, Tally::Nothing);
+        let hand_back = || Decision::new(Action::Release, Tally::Released);
         let decision = self.decision.take().unwrap_or_else(hand_back);
         self.session.record(self.tag, decision, self.watcher.take());
     }

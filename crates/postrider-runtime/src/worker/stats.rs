@@ -27,7 +27,8 @@ pub(super) enum Tally {
     DeadLettered,
     Removed,
     Expired,
-    Nothing,
+    Isolated,
+    Released,
 }
 
 impl Stats {
@@ -39,7 +40,7 @@ impl Stats {
             Tally::DeadLettered => &mut self.dead_lettered,
             Tally::Removed => &mut self.removed,
             Tally::Expired => &mut self.expired,
-            Tally::Nothing => return,
+            Tally::Isolated | Tally::Released => return,
         } += 1;
     }
 }

@@ -3,9 +3,10 @@
 mod connection;
 mod statements;
 
-use std::fs::{File, OpenOptions};
-use std::path::Path;
+use std::fs::{File, OpenOptions, TryLockError};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,6 +22,8 @@ use crate::dialect::{Connection, Dialect, Row, Statements};
 /// How long a transaction waits for other writers before it fails, to be tried again.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
+const TURN_WAIT: Duration = Duration::from_millis(250);
+
 /// Other processes' commits are looked for this often: more so just after the last one.
 const POLL_BUSY: Duration = Duration::from_millis(1);
 const POLL_IDLE: Duration = Duration::from_millis(40);
@@ -28,11 +31,14 @@ const POLL_IDLE: Duration = Duration::from_millis(40);
 type Slot = Arc<Mutex<Option<SqliteConnection>>>;
 
 pub struct Sqlite {
+    path: PathBuf,
+    identity: Option<u64>,
     writer: Slot,
     reader: Slot,
     /// Whoever has locked this file is the next to write. SQLite's own lock has no line, so a busy
     /// process would keep it for ever, while the others' leases ran out.
     turnstile: File,
+    is_jammed: AtomicBool,
     /// The last `data_version` that was seen, and when it changed.
     last_change: parking_lot::Mutex<(i64, Instant)>,
 }
@@ -69,7 +75,31 @@ impl Sqlite {
         drop(held);
         let turnstile = open_for_writing(&format!("{path}-turn"))?;
         let last_change = (0, Instant::now()).into();
-        Ok(Self { writer, reader: connect(path, LOCK_WAIT).await?, turnstile, last_change })
+        let (reader, is_jammed) = (connect(path, LOCK_WAIT).await?, AtomicBool::new(false));
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        Ok(Self {
+            identity: identity(&path),
+            path,
+            writer,
+            reader,
+            turnstile,
+            is_jammed,
+            last_change,
+        })
+    }
+
+    /// A process that was stopped while it waited keeps the turnstile, and is then passed by.
+    async fn take_turn(&self) {
+        let patience =
+            if self.is_jammed.load(Ordering::Relaxed) { Duration::ZERO } else { TURN_WAIT };
+        let deadline = Instant::now() + patience;
+        loop {
+            let is_taken = matches!(self.turnstile.try_lock(), Err(TryLockError::WouldBlock));
+            if !is_taken || Instant::now() >= deadline {
+                return self.is_jammed.store(is_taken, Ordering::Relaxed);
+            }
+            sleep(POLL_BUSY).await;
+        }
     }
 }
 
@@ -83,12 +113,12 @@ impl Dialect for Sqlite {
         let deadline = Instant::now() + LOCK_WAIT;
         let locked = || Error::unavailable("SQLite: another writer keeps the database locked");
         let mut held = timeout_at(deadline, hold(&self.writer)).await.map_err(|_| locked())??;
-        while let Err(std::fs::TryLockError::WouldBlock) = self.turnstile.try_lock() {
-            if Instant::now() > deadline {
-                return Err(locked());
-            }
-            sleep(POLL_BUSY).await;
+        if identity(&self.path) != self.identity {
+            let cause =
+                format!("{:?} was deleted or replaced while it was open; connect again", self.path);
+            return Err(Error::new(ErrorKind::Denied, cause));
         }
+        self.take_turn().await;
         let begun = when_unlocked(&mut held, "BEGIN IMMEDIATE", deadline).await;
         // The turnstile serves fairness alone, so nothing is at risk if it fails.
         let _ = self.turnstile.unlock();
@@ -151,6 +181,18 @@ async fn when_unlocked(held: &mut Held, sql: &str, deadline: Instant) -> Result<
             result => return result,
         }
     }
+}
+
+/// What tells the file from a new one at its path. SQLite would go on committing to a deleted one.
+#[cfg(unix)]
+fn identity(path: &Path) -> Option<u64> {
+    path.metadata().ok().as_ref().map(std::os::unix::fs::MetadataExt::ino)
+}
+
+/// An open file cannot be deleted here.
+#[cfg(not(unix))]
+fn identity(_: &Path) -> Option<u64> {
+    None
 }
 
 fn open_for_writing(path: &str) -> Result<File> {

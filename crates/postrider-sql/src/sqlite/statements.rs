@@ -62,11 +62,11 @@ pub const STATEMENTS: Statements = Statements {
     isolate: on_held!(
         "UPDATE postrider_messages SET state = 2, rank = 100, position = 100, lost = 0"
     ),
-    replace: ManyRows {
-        before: "UPDATE postrider_messages SET state = new.column2, rank = new.column3, \
-            position = new.column4, lost = 0, envelope = new.column5 FROM (VALUES ",
+    copy: ManyRows {
+        before: "INSERT INTO postrider_messages (queue, state, rank, position, envelope) \
+            SELECT queue, column2, column3, column4, column5 FROM (VALUES ",
         row: "(?,?,?,?,?)",
-        after: ") AS new WHERE id = new.column1 AND state = 4 AND position = ?",
+        after: ") CROSS JOIN postrider_messages WHERE id = column1 AND state = 4 AND position = ?",
     },
     has_suspects: "SELECT EXISTS ( \
         SELECT 1 FROM postrider_messages WHERE queue = ?1 AND state = 2 AND position = 100)",

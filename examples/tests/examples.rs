@@ -2,12 +2,42 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
-use std::process::{Output, Stdio};
+use std::process::{ExitCode, Output, Stdio};
 use std::time::Duration;
 
+use libtest_mimic::{Arguments, Trial};
 use postrider::Message;
 use postrider_examples::OrderPlaced;
 use tokio::process::{Child, Command};
+
+fn main() -> ExitCode {
+    let folder = tempfile::tempdir().unwrap();
+    let sqlite = Some(format!("sqlite://{}/bus.db", folder.path().display()));
+    let server = |variable| std::env::var(variable).ok();
+    let quickstart = async |_: &str| quickstart_shows_a_header_a_retry_and_a_dead_letter().await;
+    let mut trials = vec![trial("quickstart".into(), &sqlite, quickstart)];
+    for (name, url) in [("sqlite", sqlite), ("amqp", server("POSTRIDER_TEST_AMQP_URL"))] {
+        trials.push(trial(format!("{name}::orders"), &url, orders_survive_a_killed_worker));
+        trials.push(trial(format!("{name}::subjects"), &url, subjects_shows_each_outcome));
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
+
+/// A test in a namespace of its own. With no URL, it shows as ignored.
+fn trial(
+    name: String,
+    url: &Option<String>,
+    run: impl AsyncFnOnce(&str) + Send + 'static,
+) -> Trial {
+    let (is_ignored, url) = (url.is_none(), url.clone().unwrap_or_default());
+    let separator = if url.contains('?') { '&' } else { '?' };
+    let url = format!("{url}{separator}namespace={}", postrider::Uuid::now_v7());
+    let test = move || {
+        tokio::runtime::Runtime::new()?.block_on(run(&url));
+        Ok(())
+    };
+    Trial::test(name, test).with_ignored_flag(is_ignored)
+}
 
 fn example(name: &str) -> Command {
     let program =
@@ -40,7 +70,6 @@ fn journal(path: &Path) -> BTreeSet<u64> {
         .collect()
 }
 
-#[tokio::test]
 async fn quickstart_shows_a_header_a_retry_and_a_dead_letter() {
     let (succeeded, printed, errors) = output("quickstart", &[]).await;
     assert!(succeeded, "{errors}");
@@ -53,10 +82,22 @@ async fn quickstart_shows_a_header_a_retry_and_a_dead_letter() {
     }
 }
 
-#[tokio::test]
-async fn orders_survive_a_killed_worker_on_sqlite() {
-    let folder = tempfile::tempdir().unwrap();
-    orders_survive_a_killed_worker(&format!("sqlite://{}/bus.db", folder.path().display())).await;
+async fn subjects_shows_each_outcome(url: &str) {
+    let (succeeded, printed, errors) = output("subjects", &[url]).await;
+    assert!(succeeded, "{errors}");
+    let mut lines: Vec<_> = printed.lines().collect();
+    lines.sort_unstable();
+    let expected = [
+        "alerts: ack sensor.cellar.smoke on attempt 2",
+        "alerts: requeue sensor.cellar.smoke",
+        "cellar: ack sensor.cellar.heat",
+        "cellar: ack sensor.cellar.smoke",
+        "cellar: reject sensor.cellar.damp",
+        "errors: Reject in plant.cellar: the reading -1 is impossible",
+        "errors: Requeue in plant.alerts: the handler asked for a requeue",
+        "nobody is bound to sensor.attic.heat",
+    ];
+    assert_eq!(lines, expected);
 }
 
 /// `POSTRIDER_TEST_ORDERS` sets the size of the run.

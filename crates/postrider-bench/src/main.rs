@@ -2,6 +2,7 @@
 
 mod headline;
 mod order;
+mod probe_amqp;
 mod report;
 
 use std::process::{Command, ExitCode};
@@ -18,11 +19,14 @@ async fn main() -> Result<ExitCode, BoxError> {
     let number = |default| arguments.get(2).map_or(Ok(default), |text| text.parse::<usize>());
     match arguments[..] {
         ["headline", url, ..] => {
-            let mut runs = Vec::new();
+            let (mut runs, mut probes) = (Vec::new(), Vec::new());
             for _ in 0..number(3)? {
                 runs.push(headline::run(&private(url)).await?);
+                if url.starts_with("amqp:") {
+                    probes.push(probe_amqp::run(url).await?);
+                }
             }
-            report::print(&[("postrider", runs)]);
+            report::print(&[("postrider", runs), ("probe", probes)]);
         }
         // The worker is a process of its own, so that its peak memory is its own too.
         ["backlog", url, ..] => {

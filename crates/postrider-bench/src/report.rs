@@ -4,7 +4,7 @@ pub type Run = Vec<(&'static str, f64)>;
 /// Prints the median and the range of each step, and its ratio to the last system's median.
 pub fn print(systems: &[(&str, Vec<Run>)]) {
     let Some((baseline, baseline_runs)) = systems.last() else { return };
-    for (system, runs) in systems {
+    for (system, runs) in systems.iter().filter(|(_, runs)| !runs.is_empty()) {
         println!("{system}");
         for (step, _) in runs.first().into_iter().flatten() {
             let Some([least, median, most]) = spread(runs, step) else { continue };

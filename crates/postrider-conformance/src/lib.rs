@@ -19,7 +19,7 @@ mod probe;
 mod suite;
 mod tap;
 
-pub use cases::{Job, job};
+pub use cases::{Job, job, jobs, recorder};
 pub use fixture::{Fixture, eventually, soon};
 pub use probe::Probe;
 pub use suite::{Suite, Target};

@@ -63,6 +63,7 @@ impl Target {
 pub struct Suite {
     targets: Vec<Target>,
     others: Vec<Trial>,
+    loners: Vec<Trial>,
 }
 
 impl Suite {
@@ -85,6 +86,17 @@ impl Suite {
         run: fn(Fixture) -> F,
     ) -> Self {
         self.others.push(trial(target, name, move |fixture| Box::pin(run(fixture))));
+        self
+    }
+
+    /// Adds a test that would slow the others down. Those run last, one at a time.
+    pub fn heavy_case<F: Future<Output = ()> + 'static>(
+        mut self,
+        target: &Target,
+        name: &str,
+        run: fn(Fixture) -> F,
+    ) -> Self {
+        self.loners.push(trial(target, name, move |fixture| Box::pin(run(fixture))));
         self
     }
 
@@ -137,7 +149,10 @@ impl Suite {
         let mut arguments = Arguments::from_args();
         // The cases mostly wait, so more of them than cores can run at once.
         arguments.test_threads.get_or_insert(6);
-        libtest_mimic::run(&arguments, trials).exit_code()
+        let together = libtest_mimic::run(&arguments, trials);
+        arguments.test_threads = Some(1);
+        let alone = libtest_mimic::run(&arguments, self.loners);
+        if together.has_failed() { together.exit_code() } else { alone.exit_code() }
     }
 }
 

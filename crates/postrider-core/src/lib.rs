@@ -18,6 +18,7 @@ pub use envelope::{
 pub use error::{BoxError, DecodeError, Error, ErrorKind, Result};
 pub use header::{HeaderValue, Headers, Value};
 pub use message::{DefaultRoute, Description, Json, Message, RawMessage};
+pub use postrider_syntax::name::is_reserved_header;
 pub use uuid::Uuid;
 
 /// Text that is cheap to clone, and that can be a slice of a buffer read from a server.

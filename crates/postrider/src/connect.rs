@@ -9,6 +9,7 @@ use postrider_runtime::Bus;
 /// |---|---|
 /// | `memory://`, a new broker in this process each time | |
 /// | `sqlite://bus.db`, `sqlite:///var/lib/shop/bus.db` | `sqlite` |
+/// | `amqp://user:password@host/vhost`, `amqps://..` | `amqp` |
 ///
 /// Each takes `?namespace=name`, which keeps environments on one server apart.
 pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
@@ -19,22 +20,22 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
             address.finish()?;
             Ok(Bus::from_transport(MemoryTransport::new()))
         }
+        #[cfg(feature = "amqp")]
+        "amqp" | "amqps" => Ok(Bus::from_transport(postrider_amqp::connect(address).await?)),
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Bus::from_transport(postrider_sql::connect_sqlite(address).await?)),
         scheme => Err(no_transport(scheme)),
     }
 }
 
+/// Each scheme, and the feature that it needs.
+const SCHEMES: [(&str, &str); 4] =
+    [("memory", ""), ("sqlite", "sqlite"), ("amqp", "amqp"), ("amqps", "amqp")];
+
 fn no_transport(scheme: &str) -> Error {
-    let feature = match scheme {
-        "sqlite" => "sqlite",
-        _ => {
-            return Error::invalid(postrider_syntax::unknown(
-                "URL scheme",
-                scheme,
-                &["memory", "sqlite"],
-            ));
-        }
+    let Some((_, feature)) = SCHEMES.iter().find(|(known, _)| *known == scheme) else {
+        let known = SCHEMES.map(|(known, _)| known);
+        return Error::invalid(postrider_syntax::unknown("URL scheme", scheme, &known));
     };
     let cause = format!("`{scheme}://` needs the feature `{feature}` of the crate `postrider`");
     Error::new(ErrorKind::Unsupported, cause)

@@ -74,7 +74,8 @@ pub fn job(id: u32) -> Job {
     Job { id }
 }
 
-fn jobs(ids: std::ops::Range<u32>) -> Vec<Job> {
+/// The jobs with these ids.
+pub fn jobs(ids: std::ops::Range<u32>) -> Vec<Job> {
     ids.map(job).collect()
 }
 
@@ -101,7 +102,7 @@ fn quickly(attempts: u32) -> Retry {
 }
 
 /// A consumer that acks each message, and the messages that it has seen.
-fn recorder<M: Message + std::fmt::Debug>() -> (Consumer<M>, Probe<M>) {
+pub fn recorder<M: Message + std::fmt::Debug>() -> (Consumer<M>, Probe<M>) {
     let (probe, seen) = Probe::pair();
     (Consumer::new().handle("record", move |message: M| async move { probe.record(message) }), seen)
 }

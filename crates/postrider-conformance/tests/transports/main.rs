@@ -1,5 +1,8 @@
 //! The conformance suite on each transport, and the tests that are particular to one.
 
+mod amqp;
+mod amqp_faults;
+mod server;
 mod sqlite;
 mod topics;
 
@@ -14,7 +17,10 @@ fn main() -> ExitCode {
     let sqlite =
         Target::new("sqlite", Some(format!("sqlite://{}/bus.db", folder.path().display())));
 
+    let amqp = Target::new("amqp", std::env::var("POSTRIDER_TEST_AMQP_URL").ok());
+
     let mut suite = sqlite::add_cases(Suite::new(), &sqlite);
+    suite = amqp_faults::add_cases(amqp::add_cases(suite, &amqp), &amqp);
     for defect in [
         Defect::DropsAcks,
         Defect::DeliversTwice,
@@ -24,7 +30,7 @@ fn main() -> ExitCode {
     ] {
         suite = suite.catches(&memory, defect).catches(&sqlite, defect);
     }
-    for target in [memory, sqlite] {
+    for target in [memory, sqlite, amqp] {
         suite = topics::add_case(suite, &target).target(target);
     }
     suite.run()

@@ -12,6 +12,8 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "messages_outlive_the_bus_beside_the_users_tables", reopening)
         .case(target, "a_damaged_row_is_poison_and_is_kept", damaged_row)
         .case(target, "a_publish_waits_for_another_writer", locked_file)
+        .case(target, "a_deleted_file_takes_no_more_publishes", deleted_file)
+        .case(target, "a_process_stopped_at_the_turnstile_is_passed_by", jammed_turnstile)
 }
 
 fn url(path: &Path) -> String {
@@ -116,4 +118,19 @@ async fn locked_file(_: Fixture) {
     writer.close().await.unwrap();
     patient.await.unwrap().unwrap();
     assert_eq!(bus.admin().counts("jobs").await.unwrap().ready, 1);
+}
+
+async fn deleted_file(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let bus = postrider::connect(url(&folder.path().join("bus.db"))).await.unwrap();
+    folder.close().unwrap();
+    assert!(bus.publish(&job(1)).await.unwrap_err().to_string().contains("was deleted"));
+}
+
+async fn jammed_turnstile(_: Fixture) {
+    let folder = tempdir().unwrap();
+    let bus = postrider::connect(url(&folder.path().join("bus.db"))).await.unwrap();
+    let turnstile = std::fs::File::open(folder.path().join("bus.db-turn")).unwrap();
+    turnstile.lock().unwrap();
+    bus.publish(&job(1)).await.unwrap();
 }

@@ -64,7 +64,7 @@ pub struct ErrorRoute {
 }
 
 /// The nine broker properties that a field can be bound to.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Properties {
     /// The body's media type.

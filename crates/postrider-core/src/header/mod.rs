@@ -6,8 +6,8 @@ mod value;
 pub use self::value::Value;
 use crate::Text;
 
-/// A message's headers, in the order that they were set. Names are case-sensitive.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// A message's headers. Names are case-sensitive, and their order means nothing.
+#[derive(Clone, Debug, Default)]
 pub struct Headers(Vec<(Text, Value)>);
 
 /// A type that can be a header. It is written as text, and read from text or any value that fits.
@@ -30,6 +30,12 @@ pub trait HeaderValue: Sized {
     /// The value when the header is absent. By default there is none, and the message is poison.
     fn when_missing() -> Option<Self> {
         None
+    }
+}
+
+impl PartialEq for Headers {
+    fn eq(&self, other: &Self) -> bool {
+        self.len() == other.len() && self.0.iter().all(|entry| other.0.contains(entry))
     }
 }
 

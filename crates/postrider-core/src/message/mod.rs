@@ -55,7 +55,7 @@ pub struct Description {
     pub aliases: &'static [&'static str],
     /// Where it goes unless a publish says otherwise.
     pub route: DefaultRoute,
-    /// Its subject, with the byte 1 for each placeholder.
+    /// Its subject, with the byte 1 for each placeholder; or `#`, if it can have any.
     pub subject: &'static str,
     /// Whether a publish that matches no binding succeeds.
     pub allow_unrouted: bool,

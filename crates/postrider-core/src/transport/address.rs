@@ -38,9 +38,10 @@ impl Address {
         };
         let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-        if query.contains('@') && location.contains(':') && !location.contains('@') {
+        if query.contains('@') && location.contains(':') {
             return Err(Error::invalid(
-                "the URL's password seems to hold a `?`; percent-encode it as `%3F`",
+                "the URL has an `@` after its `?`; percent-encode a `?` in the password as `%3F`, \
+                 and an `@` in an option as `%40`",
             ));
         }
         let options = query.split('&').filter(|option| !option.is_empty()).map(|option| {

@@ -68,8 +68,10 @@ pub trait Subscription: Send + Sync + 'static {
         Ok(())
     }
 
-    /// Carries out the settlements durably, and removes them from `batch`. Those left in it after
-    /// an error are tried again, so repeating one must do no harm beyond a duplicate.
+    /// Carries out the settlements durably, and removes them from `batch`.
+    ///
+    /// Those that are left are offered again, so repeating one must do no harm beyond a duplicate.
+    /// Leaving some without an error says that they must wait, while the others can go on.
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()>;
 
     /// Starts the lease anew. It is called only if [`Capabilities::timed_leases`] is set, and on

@@ -4,7 +4,9 @@ mod address;
 mod admin;
 mod background;
 mod contract;
+mod outage;
 mod router;
+mod server;
 mod types;
 
 pub use async_trait::async_trait;
@@ -13,7 +15,9 @@ pub use self::address::{Address, Namespace};
 pub use self::admin::{Admin, QueueCounts};
 pub use self::background::{background, in_background};
 pub use self::contract::{Subscription, Transport};
+pub use self::outage::Outage;
 pub use self::router::Router;
+pub use self::server::{Host, Server, TlsFiles};
 pub use self::types::{
     Action, Binding, Capabilities, Demand, Incoming, Lane, Outgoing, QueueSpec, Settlement,
 };

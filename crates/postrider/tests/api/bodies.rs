@@ -19,7 +19,7 @@ fn serde_attributes_work_as_usual() {
         order_id: u64,
         #[serde(rename = "to", alias = "recipient")]
         r#for: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[serde(default, skip_serializing_if = "Self::is_unknown")]
         tracking_code: Option<String>,
         #[serde(flatten)]
         address: Address,
@@ -27,6 +27,11 @@ fn serde_attributes_work_as_usual() {
         cache: u8,
         #[header("tenant")]
         tenant: String,
+    }
+    impl Shipped {
+        fn is_unknown(code: &Option<String>) -> bool {
+            code.is_none()
+        }
     }
     let address = Address { city: "Oslo".into() };
     check_body(

@@ -10,4 +10,7 @@ async fn all_wrong(_: Order) {}
 #[handler(subject = "order.{region}")]
 fn not_async(_: &Order) {}
 
+#[handler]
+async fn state_first(_: State<u8>, _: Order) {}
+
 fn main() {}

@@ -1,0 +1,104 @@
+//! Delays, held by the broker with no plugin.
+//!
+//! There is a queue for each power of two, whose messages all expire after that many ticks and
+//! are then passed down to the next. A message waits in the levels whose bit is set in its delay,
+//! and skips the others. As all in one level wait equally long, none waits behind a longer delay.
+//!
+//! Headers steer it, which leaves its routing key for the last hop.
+
+use std::time::Duration;
+
+use lapin::ExchangeKind;
+use lapin::types::AMQPValue;
+use postrider_core::{Result, UnixMillis};
+
+use crate::message::Message;
+use crate::names::{SINK, header};
+use crate::topology::{Declarer, Need};
+use crate::values::{number, table, text};
+
+const TICK_MILLIS: u64 = 125;
+
+/// The level that, with those below it, reaches past a year.
+pub const TOP_LEVEL: u32 = 27;
+
+/// Passes on what goes to an exchange, and leaves the rest to `TO_QUEUE`.
+const DUE: &str = "postrider.delay.due";
+const TO_QUEUE: &str = "postrider.delay.queue";
+/// Keeps what has no queue any more. Unroutable, it would block the last level for everyone.
+const UNROUTED: &str = "postrider.delay.unrouted";
+
+/// A quorum queue lets high priorities overtake low ones, and would make those late. So each of
+/// its two classes has levels of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    Normal,
+    High,
+}
+
+/// Sets the message's course. Returns the exchange to publish it to, and what it needs on the way.
+pub fn steer(message: &mut Message, delay: Duration) -> (String, Need) {
+    // The broker's timestamps are rounded down, which a few more milliseconds make up for.
+    let ticks = UnixMillis::count(delay).saturating_add(3).div_ceil(TICK_MILLIS);
+    let ticks = ticks.min((2 << TOP_LEVEL) - 1);
+    let top = ticks.ilog2();
+    for level in 0..=top {
+        message.set(&bit(level), AMQPValue::Boolean(ticks >> level & 1 == 1));
+    }
+    let class = if message.priority() > 4 { Class::High } else { Class::Normal };
+    (name(class, top), Need::DelayLevels { class, top })
+}
+
+fn name(class: Class, level: u32) -> String {
+    let class = if class == Class::High { "high." } else { "" };
+    format!("postrider.delay.{class}{level:02}")
+}
+
+fn bit(level: u32) -> String {
+    format!("{}{level:02}", header::DELAY)
+}
+
+impl Declarer<'_> {
+    /// From the bottom up, so that whatever can be published to has its whole way down.
+    pub async fn delay_levels(&mut self, class: Class, top: u32) -> Result<()> {
+        self.delay_exits().await?;
+        let mut below = DUE.to_owned();
+        for level in 0..=top {
+            let name = name(class, level);
+            self.exchange(&name, ExchangeKind::Headers, None).await?;
+            let arguments = [
+                ("x-message-ttl", number(TICK_MILLIS << level)),
+                ("x-dead-letter-exchange", text(&below)),
+                ("x-dead-letter-strategy", text("at-least-once")),
+                // Without this, the strategy silently falls back to at most once.
+                ("x-overflow", text("reject-publish")),
+            ];
+            self.quorum_queue(&name, &arguments).await?;
+            let when = |is_set| table([(&*bit(level), AMQPValue::Boolean(is_set))]);
+            self.bind_queue(&name, &name, "", when(true)).await?;
+            self.bind_exchange(&name, &below, when(false)).await?;
+            below = name;
+        }
+        Ok(())
+    }
+
+    pub async fn delay_to_queue(&mut self, queue: &str) -> Result<()> {
+        self.bind_queue(TO_QUEUE, queue, queue, table([])).await
+    }
+
+    /// The sink takes a copy, so that a subject that has lost its bindings blocks nothing.
+    pub async fn delay_to_exchange(&mut self, exchange: &str) -> Result<()> {
+        let when = || table([(header::DELAY_TO, text(exchange))]);
+        self.bind_queue(DUE, SINK, "", when()).await?;
+        self.bind_exchange(DUE, exchange, when()).await
+    }
+
+    pub async fn delay_exits(&mut self) -> Result<()> {
+        self.quorum_queue(SINK, &[("x-message-ttl", number(1))]).await?;
+        self.exchange(UNROUTED, ExchangeKind::Fanout, None).await?;
+        self.quorum_queue(UNROUTED, &[]).await?;
+        self.bind_queue(UNROUTED, UNROUTED, "", table([])).await?;
+        self.exchange(TO_QUEUE, ExchangeKind::Direct, Some(UNROUTED)).await?;
+        self.exchange(DUE, ExchangeKind::Headers, Some(TO_QUEUE)).await
+    }
+}

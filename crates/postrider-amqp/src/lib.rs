@@ -1,0 +1,28 @@
+//! Postrider's RabbitMQ transport. Programs use it through the `postrider` crate.
+//!
+//! It needs no plugin. `docs/rabbitmq.md` lists the exchanges, queues and headers that it creates.
+
+mod admin;
+mod broker;
+mod delay;
+mod error;
+mod link;
+mod message;
+mod names;
+mod publish;
+mod send;
+mod settings;
+mod subscription;
+mod topology;
+mod transport;
+mod values;
+
+use postrider_core::Result;
+use postrider_core::transport::{Address, Transport};
+
+/// Connects to the broker that an `amqp://` or `amqps://` URL names.
+pub async fn connect(address: Address) -> Result<impl Transport> {
+    let broker = broker::Broker::new(settings::Settings::read(address)?);
+    broker.control.live().await?;
+    Ok(transport::AmqpTransport(broker.into()))
+}

@@ -1,0 +1,278 @@
+//! Envelopes as AMQP messages, and back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use lapin::BasicProperties;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+use postrider_core::transport::{Incoming, Namespace, Outgoing};
+use postrider_core::{
+    Bytes, DeliveryMode, Destination, Envelope, ErrorRoute, History, Route, Text, UnixMillis, Uuid,
+    Value, is_reserved_header,
+};
+
+use crate::names::{header, short};
+use crate::values::{self, number, text};
+
+/// A header frame over 128 KiB kills the connection. Past this size there is no room left for the
+/// history and for what the broker adds, so a copy carries the whole envelope as its body.
+const MAX_HEADER_BYTES: usize = 80 << 10;
+
+/// A message to publish, whose headers can still change.
+pub struct Message {
+    properties: BasicProperties,
+    pub headers: FieldTable,
+    pub body: Bytes,
+}
+
+impl Message {
+    /// The message for a publish. One that is not `direct` takes a detour before it reaches a queue.
+    pub fn new(outgoing: &Outgoing, is_direct: bool) -> Self {
+        let envelope = &outgoing.envelope;
+        let given = &envelope.properties;
+        let string = |text: &Option<Text>| text.as_deref().map(short);
+        // From 4.3 a quorum queue ranks no priority as 4, and more than 9 above 9.
+        let priority = (given.priority.is_some() || outgoing.prioritized).then(|| envelope.rank());
+        let expiration = given.expiration.filter(|_| is_direct);
+        let properties = BasicProperties::default()
+            .set(string(&envelope.name), BasicProperties::with_type)
+            .set(string(&given.content_type), BasicProperties::with_content_type)
+            .set(string(&given.content_encoding), BasicProperties::with_content_encoding)
+            .set(string(&given.reply_to), BasicProperties::with_reply_to)
+            .set(string(&given.correlation_id), BasicProperties::with_correlation_id)
+            .set(string(&given.message_id), BasicProperties::with_message_id)
+            .set(given.timestamp, BasicProperties::with_timestamp)
+            .set(
+                expiration.map(|time| short(&time.as_millis().to_string())),
+                BasicProperties::with_expiration,
+            )
+            .set(priority, BasicProperties::with_priority)
+            .with_delivery_mode(if given.delivery_mode == Some(DeliveryMode::Transient) {
+                1
+            } else {
+                2
+            });
+
+        let headers = values::write_table(&envelope.headers);
+        let mut message = Self { properties, headers, body: envelope.body.clone() };
+        message.set(header::ENQUEUED_AT, number(envelope.enqueued_at.0));
+        if priority != given.priority {
+            message.set(
+                header::PRIORITY,
+                given.priority.map_or(AMQPValue::Void, |p| number(p.into())),
+            );
+        }
+        if let Some(route) = &envelope.error_route {
+            message.set(header::ERROR_EXCHANGE, text(&route.exchange));
+            message.set(header::ERROR_SUBJECT, text(&route.subject));
+        }
+        if !is_direct {
+            message.note_detour(envelope);
+        }
+        message
+    }
+
+    /// The message that takes the place of a received one, with the history of `envelope`.
+    ///
+    /// It is made from what was received, so that another client's headers keep their exact types.
+    pub fn copy_of(received: &Received, envelope: &Envelope, lost: u32) -> Self {
+        let old = &received.properties;
+        let properties = BasicProperties::default()
+            .set(old.kind().clone(), BasicProperties::with_type)
+            .set(old.content_type().clone(), BasicProperties::with_content_type)
+            .set(old.content_encoding().clone(), BasicProperties::with_content_encoding)
+            .set(old.reply_to().clone(), BasicProperties::with_reply_to)
+            .set(old.correlation_id().clone(), BasicProperties::with_correlation_id)
+            .set(old.app_id().clone(), BasicProperties::with_app_id)
+            .set(*old.timestamp(), BasicProperties::with_timestamp)
+            .set(*old.priority(), BasicProperties::with_priority)
+            .set(*old.delivery_mode(), BasicProperties::with_delivery_mode)
+            .with_message_id(short(envelope.message_id()));
+        let mut message =
+            Self { properties, headers: FieldTable::default(), body: envelope.body.clone() };
+        let headers = FieldTable::from(headers_to_keep(old));
+        let size = values::read_table(&headers, |name| name != header::HISTORY).size();
+        if received.header(header::WRAPPED).is_some() || size > MAX_HEADER_BYTES {
+            message.body = envelope.to_bytes().into();
+            message.set(header::WRAPPED, AMQPValue::Boolean(true));
+        } else {
+            message.headers = headers;
+            message.set(header::ENQUEUED_AT, number(envelope.enqueued_at.0));
+            message.note_detour(envelope);
+            if let Some(history) = &envelope.history {
+                message.set(header::HISTORY, text(&history.to_json()));
+            }
+        }
+        if lost > 0 {
+            message.set(header::LOST, number(lost.into()));
+        }
+        message
+    }
+
+    pub fn set(&mut self, name: &str, value: AMQPValue) {
+        self.headers.insert(short(name), value);
+    }
+
+    pub fn priority(&self) -> u8 {
+        self.properties.priority().unwrap_or(0)
+    }
+
+    pub fn into_parts(self) -> (BasicProperties, Bytes) {
+        (self.properties.with_headers(self.headers), self.body)
+    }
+
+    /// A detour loses the route, and a real expiration would cut a delay short or drop a dead letter.
+    fn note_detour(&mut self, envelope: &Envelope) {
+        if let Destination::Exchange(exchange) = &envelope.route.destination {
+            self.set(header::EXCHANGE, text(exchange));
+            self.set(header::SUBJECT, text(&envelope.route.subject));
+        }
+        if let Some(expiration) = envelope.properties.expiration {
+            self.set(header::EXPIRATION, number(UnixMillis::count(expiration)));
+        }
+    }
+}
+
+/// The broker's own headers would jam a delay level, `CC` would send copies to other queues, and a
+/// user id that is not ours would close the channel.
+fn headers_to_keep(properties: &BasicProperties) -> BTreeMap<ShortString, AMQPValue> {
+    let renamed = properties.headers().iter().flatten().filter_map(|(name, value)| {
+        let name = match name.as_str() {
+            "CC" => header::CC,
+            header::LOST => return None,
+            name if name.starts_with(header::DELAY) => return None,
+            name if is_reserved_header(name) && !name.starts_with("postrider-") => return None,
+            name => name,
+        };
+        Some((short(name), value.clone()))
+    });
+    let user =
+        properties.user_id().iter().map(|user| (short(header::USER_ID), text(user.as_str())));
+    renamed.chain(user).collect()
+}
+
+trait SetIfSome: Sized {
+    fn set<T>(self, value: Option<T>, with: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => with(self, value),
+            None => self,
+        }
+    }
+}
+
+impl SetIfSome for BasicProperties {}
+
+/// A message as the broker delivered it.
+pub struct Received {
+    exchange: ShortString,
+    routing_key: ShortString,
+    redelivered: bool,
+    properties: BasicProperties,
+    body: Bytes,
+}
+
+impl Received {
+    pub fn new(delivery: lapin::message::Delivery) -> Self {
+        let lapin::message::Delivery {
+            exchange, routing_key, redelivered, properties, data, ..
+        } = delivery;
+        Self { exchange, routing_key, redelivered, properties, body: data.into() }
+    }
+
+    pub fn size(&self) -> usize {
+        self.body.len() + 256
+    }
+
+    /// How often it was lost, counting this delivery's share and what earlier copies carried over.
+    pub fn lost(&self) -> u32 {
+        let now = self.number(header::DELIVERY_COUNT).unwrap_or(u32::from(self.redelivered));
+        self.number::<u32>(header::LOST).unwrap_or(0).saturating_add(now)
+    }
+
+    /// Whether it was lost in a queue that keeps no count, so that only a new copy can remember.
+    pub fn is_uncounted(&self) -> bool {
+        self.redelivered && self.header(header::DELIVERY_COUNT).is_none()
+    }
+
+    /// The message as the runtime sees it. What another client left out is filled in.
+    pub fn open(&self, tag: u64, queue: &Text, namespace: &Namespace) -> Incoming {
+        if self.header(header::WRAPPED).is_some() {
+            return Incoming::from_stored(tag, self.lost(), self.body.clone());
+        }
+        let sent = &self.properties;
+        let string =
+            |text: &Option<ShortString>| text.as_ref().map(|text| Text::from(text.as_str()));
+        let mut envelope = Envelope::default();
+        envelope.name = string(sent.kind());
+        envelope.route = self.route(queue, namespace);
+        envelope.body = self.body.clone();
+        if let Some(headers) = sent.headers() {
+            envelope.headers = values::read_table(headers, |name| !is_reserved_header(name));
+        }
+        let properties = &mut envelope.properties;
+        properties.content_type = string(sent.content_type());
+        properties.content_encoding = string(sent.content_encoding());
+        properties.reply_to = string(sent.reply_to());
+        properties.correlation_id = string(sent.correlation_id());
+        let id = string(sent.message_id()).filter(|id| !id.is_empty());
+        properties.message_id = id.or_else(|| Some(Uuid::now_v7().to_string().into()));
+        properties.timestamp = *sent.timestamp();
+        let expiration = sent.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
+        properties.expiration =
+            expiration.or_else(|| self.number(header::EXPIRATION)).map(Duration::from_millis);
+        properties.priority = match self.header(header::PRIORITY) {
+            Some(_) => self.number(header::PRIORITY),
+            None => *sent.priority(),
+        };
+        properties.delivery_mode = sent.delivery_mode().map(|mode| match mode {
+            2 => DeliveryMode::Persistent,
+            _ => DeliveryMode::Transient,
+        });
+        // Another client's timestamp can mean anything, so no message may expire by it.
+        let stamped = properties.timestamp.filter(|_| properties.expiration.is_none());
+        let enqueued_at =
+            self.number(header::ENQUEUED_AT).or(stamped.map(|s| s.saturating_mul(1000)));
+        envelope.enqueued_at = enqueued_at.map_or_else(UnixMillis::now, UnixMillis);
+        envelope.error_route = self.text(header::ERROR_EXCHANGE).map(|exchange| {
+            Box::new(ErrorRoute {
+                exchange,
+                subject: self.text(header::ERROR_SUBJECT).unwrap_or_default(),
+            })
+        });
+        let history = self.text(header::HISTORY);
+        envelope.history =
+            history.and_then(|json| History::from_json(json.as_bytes()).ok()).map(Box::new);
+        Incoming::new(tag, self.lost(), envelope)
+    }
+
+    fn route(&self, queue: &Text, namespace: &Namespace) -> Route {
+        let arrived_by = self.exchange.as_str();
+        let (destination, subject) =
+            if arrived_by.is_empty() || arrived_by.starts_with("postrider.") {
+                let exchange = self.text(header::EXCHANGE).map(Destination::Exchange);
+                (
+                    exchange.unwrap_or_else(|| Destination::Queue(queue.clone())),
+                    self.text(header::SUBJECT),
+                )
+            } else {
+                let exchange = namespace.strip(arrived_by).unwrap_or(arrived_by);
+                (Destination::Exchange(exchange.into()), Some(self.routing_key.as_str().into()))
+            };
+        Route { destination, subject: subject.unwrap_or_default() }
+    }
+
+    fn header(&self, name: &str) -> Option<&AMQPValue> {
+        self.properties.headers().as_ref()?.inner().get(name)
+    }
+
+    fn number<T: TryFrom<i64>>(&self, name: &str) -> Option<T> {
+        match values::read(self.header(name)?) {
+            Value::Integer(number) => number.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    fn text(&self, name: &str) -> Option<Text> {
+        values::read(self.header(name)?).as_str().map(Text::from)
+    }
+}

@@ -1,0 +1,46 @@
+//! The names of what Postrider creates on the broker. Users' names never start with `postrider.`.
+
+use lapin::types::ShortString;
+
+/// A queue that discards what it gets.
+pub const SINK: &str = "postrider.sink";
+
+/// Where the dead letters of a queue are kept.
+pub fn dead(queue: &str) -> String {
+    format!("postrider.dead.{queue}")
+}
+
+/// A queue's suspect lane.
+pub fn suspects(queue: &str) -> String {
+    format!("postrider.suspect.{queue}")
+}
+
+/// An exchange with the patterns that workers have bound on `exchange`, all leading to the sink.
+/// It tells whether a delayed message has somewhere to go, with no consumer seeing it early.
+pub fn mirror(exchange: &str) -> String {
+    format!("postrider.bound.{exchange}")
+}
+
+/// The limits on names keep each within AMQP's 255 bytes, and this never panics if one is not.
+pub fn short(text: &str) -> ShortString {
+    ShortString::truncated(text)
+}
+
+pub mod header {
+    pub const ENQUEUED_AT: &str = "postrider-enqueued-at";
+    pub const EXCHANGE: &str = "postrider-exchange";
+    pub const SUBJECT: &str = "postrider-subject";
+    pub const EXPIRATION: &str = "postrider-expiration";
+    pub const PRIORITY: &str = "postrider-priority";
+    pub const ERROR_EXCHANGE: &str = "postrider-error-exchange";
+    pub const ERROR_SUBJECT: &str = "postrider-error-subject";
+    pub const HISTORY: &str = "postrider-history";
+    pub const LOST: &str = "postrider-lost";
+    pub const USER_ID: &str = "postrider-user-id";
+    pub const CC: &str = "postrider-cc";
+    pub const WRAPPED: &str = "postrider-wrapped";
+    /// The start of those that steer a message through the delay levels.
+    pub const DELAY: &str = "postrider-delay-";
+    pub const DELAY_TO: &str = "postrider-delay-to";
+    pub const DELIVERY_COUNT: &str = "x-delivery-count";
+}

@@ -1,0 +1,79 @@
+//! Decides when the prefetch changes.
+//!
+//! A live consumer's prefetch is fixed, so a change means a new consumer, whose credit comes on top
+//! of what the old ones hold. That is costly, and is done only when the window has moved far.
+
+use std::time::{Duration, Instant};
+
+use super::ledger::Ledger;
+
+/// More than this gains nothing, unless the concurrency calls for it.
+const MAX_PREFETCH: usize = 2048;
+
+/// What the broker may push ahead of the handlers.
+const MAX_BYTES: usize = 16 << 20;
+
+/// A message that has been held this long is a slow one.
+const SLOW: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Credit {
+    /// That of the present consumer, or 0 if there is none.
+    prefetch: usize,
+    /// The first window, which is the concurrency.
+    least: usize,
+    /// The slow messages of earlier consumers, which count against the window: how many are left,
+    /// and the highest tag among them.
+    inherited: (usize, u64),
+    /// A moving mean of the messages' size.
+    mean_bytes: usize,
+    oversized_since: Option<Instant>,
+}
+
+impl Credit {
+    pub fn note_arrival(&mut self, bytes: usize) {
+        self.mean_bytes =
+            if self.mean_bytes == 0 { bytes } else { (self.mean_bytes * 15 + bytes) / 16 };
+    }
+
+    /// Returns whether the consumer may now need more credit.
+    pub fn note_acks(&mut self, tags: &[u64]) -> bool {
+        let freed = tags.iter().filter(|tag| **tag <= self.inherited.1).count();
+        self.inherited.0 = self.inherited.0.saturating_sub(freed);
+        freed > 0
+    }
+
+    /// How many messages the subscription should hold, for a runtime that wants `window`.
+    pub fn limit(&mut self, window: usize) -> usize {
+        if self.least == 0 {
+            self.least = window;
+        }
+        let by_bytes = self.least + MAX_BYTES / self.mean_bytes.max(1);
+        window.min(MAX_PREFETCH.max(self.least * 2)).min(by_bytes)
+    }
+
+    pub fn should_change(&mut self, limit: usize, ledger: &Ledger) -> bool {
+        let present = self.prefetch + self.inherited.0;
+        if limit == 0 {
+            return self.prefetch > 0 || !ledger.waiting.is_empty();
+        }
+        let is_short = present < self.least.min(limit) || limit >= present + present / 2 + 8;
+        let is_oversized = self.prefetch > limit * 2 + 8;
+        self.oversized_since =
+            is_oversized.then(|| self.oversized_since.unwrap_or_else(Instant::now));
+        let is_idle = ledger.len() == 0 && limit <= self.least;
+        let stays_oversized =
+            self.oversized_since.is_some_and(|since| is_idle || since.elapsed() > SLOW);
+        let is_stuck = |first: &u64| ledger.older_than(SLOW).any(|tag| tag == *first);
+        let is_hoarding = ledger.len() > limit && ledger.waiting.front().is_some_and(is_stuck);
+        is_short || stays_oversized || is_hoarding
+    }
+
+    /// The prefetch for the next consumer, now that the last has been cancelled.
+    pub fn renew(&mut self, limit: usize, at_least: usize, ledger: &Ledger) -> u16 {
+        self.inherited = ledger.older_than(SLOW).fold((0, 0), |(count, _), tag| (count + 1, tag));
+        self.prefetch = limit.saturating_sub(self.inherited.0).clamp(at_least, u16::MAX.into());
+        self.oversized_since = None;
+        self.prefetch as u16
+    }
+}

@@ -1,0 +1,131 @@
+//! The deliveries of one channel that have not been acked.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use postrider_core::transport::Lane;
+
+use crate::message::Received;
+
+#[derive(Default)]
+pub struct Ledger {
+    held: BTreeMap<u64, Held>,
+    /// The held tags that the runtime has not been given yet, in order.
+    pub waiting: VecDeque<u64>,
+    /// Every tag up to this one has arrived, and so have those in `early`. A channel's deliveries
+    /// come by several ways, and a multiple ack must not cover one that is still on its way.
+    arrived_through: u64,
+    early: BTreeSet<u64>,
+}
+
+pub struct Held {
+    pub message: Arc<Received>,
+    pub lane: Lane,
+    pub arrived_at: Instant,
+    /// Whether its copy is being published.
+    pub is_moving: bool,
+}
+
+/// The frames that ack some tags.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Acks {
+    pub through: Option<u64>,
+    pub singly: Vec<u64>,
+}
+
+impl Ledger {
+    pub fn add(&mut self, tag: u64, held: Held) {
+        self.held.insert(tag, held);
+        self.note_arrival(tag);
+    }
+
+    pub fn get(&mut self, tag: u64) -> Option<&mut Held> {
+        self.held.get_mut(&tag)
+    }
+
+    pub fn holds(&self, tag: u64) -> bool {
+        self.held.contains_key(&tag)
+    }
+
+    pub fn len(&self) -> usize {
+        self.held.len()
+    }
+
+    pub fn tags(&self) -> std::vec::IntoIter<u64> {
+        self.held.keys().copied().collect::<Vec<_>>().into_iter()
+    }
+
+    /// The tags that have been held for at least `age`, oldest first.
+    pub fn older_than(&self, age: Duration) -> impl Iterator<Item = u64> {
+        let now = Instant::now();
+        self.held
+            .iter()
+            .take_while(move |(_, held)| now - held.arrived_at >= age)
+            .map(|(tag, _)| *tag)
+    }
+
+    /// Forgets the tags, and leaves in `tags` those that were held.
+    pub fn remove(&mut self, tags: &mut Vec<u64>) {
+        tags.retain(|tag| self.held.remove(tag).is_some());
+    }
+
+    /// One ack covers the removed `tags` up to the first that is still held. Those behind it are
+    /// acked singly, so that one slow message holds back no other.
+    pub fn acks(&self, tags: &[u64]) -> Acks {
+        let first_open = self.held.keys().next().map_or(u64::MAX, |tag| *tag);
+        let first_open = first_open.min(self.arrived_through + 1);
+        let (covered, singly): (Vec<u64>, _) = tags.iter().partition(|tag| **tag < first_open);
+        Acks { through: covered.into_iter().max(), singly }
+    }
+
+    fn note_arrival(&mut self, tag: u64) {
+        if tag != self.arrived_through + 1 {
+            self.early.insert(tag);
+            return;
+        }
+        self.arrived_through = tag;
+        while self.early.remove(&(self.arrived_through + 1)) {
+            self.arrived_through += 1;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ledger(tags: &[u64]) -> Ledger {
+        let mut ledger = Ledger::default();
+        for &tag in tags {
+            let delivery =
+                lapin::message::Delivery::mock(tag, "".into(), "".into(), false, Vec::new());
+            let message = Arc::new(Received::new(delivery));
+            ledger.add(
+                tag,
+                Held { message, lane: Lane::Main, arrived_at: Instant::now(), is_moving: false },
+            );
+        }
+        ledger
+    }
+
+    fn ack(ledger: &mut Ledger, mut tags: Vec<u64>) -> (Option<u64>, Vec<u64>) {
+        ledger.remove(&mut tags);
+        let Acks { through, singly } = ledger.acks(&tags);
+        (through, singly)
+    }
+
+    #[test]
+    fn a_slow_message_holds_back_no_ack_and_no_tag_is_named_twice() {
+        let mut ledger = ledger(&[1, 2, 3, 4, 5, 6]);
+        assert_eq!(ack(&mut ledger, vec![2, 1, 5, 4]), (Some(2), vec![5, 4]));
+        assert_eq!(ack(&mut ledger, vec![5, 3]), (Some(3), vec![]));
+        assert_eq!(ack(&mut ledger, vec![6, 6]), (Some(6), vec![]));
+    }
+
+    #[test]
+    fn a_tag_that_has_not_arrived_is_never_covered() {
+        assert_eq!(ack(&mut ledger(&[1, 3]), vec![1, 3]), (Some(1), vec![3]));
+        assert_eq!(ack(&mut ledger(&[1, 3, 2]), vec![1, 2, 3]), (Some(3), vec![]));
+    }
+}

@@ -1,0 +1,178 @@
+//! Every settlement but an ack publishes a copy and, once that is confirmed, acks the original.
+//! A fault between the two makes a duplicate, and never a loss.
+//!
+//! A hand-back is a copy too: the broker would count a plain requeue as it counts a crash.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use lapin::options::{BasicAckOptions, BasicRejectOptions};
+use postrider_core::transport::{Action, Lane, Settlement, background, in_background};
+use postrider_core::{Error, Result};
+use tokio::time::timeout;
+
+use super::{Shared, State};
+use crate::message::{Message, Received};
+use crate::names;
+use crate::publish::Dispatch;
+use crate::send::{Fate, Parcel, in_order};
+use crate::topology::Need;
+
+/// How long a settlement waits for its copies. During an alarm they are not confirmed, and the
+/// acks that end the alarm must not wait for them.
+const COPY_WAIT: Duration = Duration::from_secs(3);
+
+struct Move {
+    settlement: Settlement,
+    message: Arc<Received>,
+    lane: Lane,
+}
+
+impl Shared {
+    /// What is still held afterwards has not been settled.
+    pub(super) async fn settle(self: &Arc<Self>, mut batch: Vec<Settlement>) -> Result<()> {
+        self.check_alive()?;
+        let acked = batch.extract_if(.., |settlement| matches!(settlement.action, Action::Ack));
+        let (shared, acked) =
+            (self.clone(), acked.map(|settlement| settlement.tag).collect::<Vec<_>>());
+        if !acked.is_empty() {
+            in_background(async move { shared.ack(acked).await }).await?;
+        }
+        self.start_moves(batch, true).await
+    }
+
+    /// With `or_requeue`, a hand-back whose copy fails falls back to a plain requeue.
+    pub(super) async fn start_moves(
+        self: &Arc<Self>,
+        batch: Vec<Settlement>,
+        or_requeue: bool,
+    ) -> Result<()> {
+        let keeper = background()?;
+        let moves: Vec<_> = {
+            let ledger = &mut self.state.lock().ledger;
+            let moves = batch.into_iter().filter_map(|settlement| {
+                let held = ledger.get(settlement.tag).filter(|held| !held.is_moving)?;
+                held.is_moving = true;
+                Some(Move { settlement, message: held.message.clone(), lane: held.lane })
+            });
+            moves.collect()
+        };
+        if moves.is_empty() {
+            return Ok(());
+        }
+        match timeout(COPY_WAIT, keeper.spawn(self.clone().carry_out(moves, or_requeue))).await {
+            Ok(Ok(result)) => result,
+            Ok(Err(error)) => Err(Error::unavailable(format!("a background task failed: {error}"))),
+            Err(_) => Ok(()),
+        }
+    }
+
+    async fn carry_out(self: Arc<Self>, moves: Vec<Move>, or_requeue: bool) -> Result<()> {
+        let results =
+            self.publish_copies(&moves).await.unwrap_or_else(|error| vec![Err(error); moves.len()]);
+        let (mut copied, mut requeued, mut cause) = (Vec::new(), Vec::new(), None);
+        for (Move { settlement: Settlement { tag, action }, .. }, result) in
+            moves.into_iter().zip(results)
+        {
+            match result {
+                Ok(()) => copied.push(tag),
+                Err(_) if or_requeue && matches!(action, Action::Release) => requeued.push(tag),
+                Err(error) => {
+                    self.state
+                        .lock()
+                        .ledger
+                        .get(tag)
+                        .into_iter()
+                        .for_each(|held| held.is_moving = false);
+                    cause = Some(error);
+                }
+            }
+        }
+        if let Some(error) = cause.filter(|_| self.may_complain()) {
+            tracing::warn!(queue = &*self.name, %error, "cannot publish a message's copy; it stays unacked");
+        }
+        self.ack(copied).await?;
+        self.requeue(requeued).await
+    }
+
+    async fn publish_copies(&self, moves: &[Move]) -> Result<Vec<Result<()>>> {
+        let mut dispatch = Dispatch::new(&self.broker).await?;
+        let mut parcels = Vec::with_capacity(moves.len());
+        for one in moves {
+            parcels.push(self.pack(&mut dispatch, one).await.map(Some));
+        }
+        let stored = |fate: Option<Result<Fate>>| match fate.transpose()? {
+            Some(Fate::Stored) => Ok(()),
+            _ => Err(dispatch.vanished()),
+        };
+        Ok(dispatch.send(parcels).await.into_iter().map(stored).collect())
+    }
+
+    async fn pack(&self, dispatch: &mut Dispatch<'_>, one: &Move) -> Result<Parcel> {
+        let unchanged =
+            |lost| Message::copy_of(&one.message, &self.open(0, &one.message).envelope, lost);
+        let changed = |envelope| Message::copy_of(&one.message, envelope, 0);
+        let (queue, message, wait) = match &one.settlement.action {
+            Action::Retry(envelope, wait) => (self.queue.clone(), changed(envelope), *wait),
+            Action::DeadLetter(envelope) => {
+                (names::dead(&self.queue), changed(envelope), Duration::ZERO)
+            }
+            Action::Isolate => (self.lane_queue(Lane::Suspect), unchanged(0), Duration::ZERO),
+            Action::Release | Action::Ack => {
+                (self.lane_queue(one.lane), unchanged(one.message.lost()), Duration::ZERO)
+            }
+        };
+        let need = if queue == self.queue {
+            Need::Queue { name: queue.clone(), prioritized: self.prioritized }
+        } else {
+            Need::SideQueue(queue.clone())
+        };
+        dispatch.to_queue(need, queue, message, wait).await
+    }
+
+    async fn ack(&self, mut tags: Vec<u64>) -> Result<()> {
+        let _acking = self.acking.lock().await;
+        self.strike(&mut tags);
+        let acks = self.state.lock().ledger.acks(&tags);
+        let frames = acks
+            .through
+            .map(|tag| (tag, true))
+            .into_iter()
+            .chain(acks.singly.into_iter().map(|tag| (tag, false)));
+        let sending =
+            frames.map(|(tag, multiple)| self.channel.basic_ack(tag, BasicAckOptions { multiple }));
+        in_order(sending.collect::<Vec<_>>())
+            .await
+            .into_iter()
+            .collect::<lapin::Result<()>>()
+            .map_err(|e| self.failure(e))
+    }
+
+    async fn requeue(&self, mut tags: Vec<u64>) -> Result<()> {
+        let _acking = self.acking.lock().await;
+        self.strike(&mut tags);
+        let sending = tags
+            .into_iter()
+            .map(|tag| self.channel.basic_reject(tag, BasicRejectOptions { requeue: true }));
+        in_order(sending.collect::<Vec<_>>())
+            .await
+            .into_iter()
+            .collect::<lapin::Result<()>>()
+            .map_err(|e| self.failure(e))
+    }
+
+    /// Takes the tags out of the books, and leaves in `tags` those that were in them.
+    fn strike(&self, tags: &mut Vec<u64>) {
+        let State { ledger, credit, .. } = &mut *self.state.lock();
+        ledger.remove(tags);
+        if credit.note_acks(tags) {
+            self.short_of_credit.notify_one();
+        }
+    }
+
+    fn may_complain(&self) -> bool {
+        let last = &mut self.state.lock().complained_at;
+        let is_time = last.is_none_or(|last| last.elapsed() > Duration::from_secs(30));
+        is_time.then(|| *last = Some(std::time::Instant::now())).is_some()
+    }
+}

@@ -1,0 +1,329 @@
+//! Creates what is missing on the broker, and leaves alone what someone else has declared.
+
+use std::sync::Arc;
+
+use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
+use lapin::{Channel, ExchangeKind};
+use postrider_core::transport::QueueSpec;
+use postrider_core::{Envelope, Error, ErrorKind, Result};
+
+use crate::broker::Broker;
+use crate::delay::{Class, TOP_LEVEL};
+use crate::error::{NOT_FOUND, PRECONDITION_FAILED, convert, reply_code};
+use crate::link::Live;
+use crate::names::{self, SINK, short};
+use crate::settings::{Declare, QueueType};
+use crate::values::{number, table, text};
+
+/// Something that must hold before a message is published. Names are the broker's.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Need {
+    /// A user's queue.
+    Queue {
+        name: String,
+        prioritized: bool,
+    },
+    /// One of the queues that we keep beside a user's.
+    SideQueue(String),
+    /// An exchange, which is only looked for: with none, there is no binding either.
+    Exchange(String),
+    DelayLevels {
+        class: Class,
+        top: u32,
+    },
+    DelayToQueue(String),
+    DelayToExchange(String),
+    /// That this account has published to the exchange, and was not refused.
+    Welcome(String),
+}
+
+/// Declares on a channel that is replaced whenever a refusal has closed it.
+pub struct Declarer<'a> {
+    broker: &'a Broker,
+    live: Arc<Live>,
+    channel: Channel,
+}
+
+impl Broker {
+    pub async fn declarer(&self) -> Result<Declarer<'_>> {
+        let live = self.control.live().await?;
+        Ok(Declarer { broker: self, channel: live.channel().await?, live })
+    }
+
+    /// Whether the need is met, after creating what can be. `publisher` remembers it if so.
+    pub async fn ensure(&self, publisher: &Live, need: &Need) -> Result<bool> {
+        if publisher.known.lock().contains(need) {
+            return Ok(true);
+        }
+        let mut declarer = self.declarer().await?;
+        let is_met = declarer.meet(need).await.inspect_err(|_| publisher.known.lock().clear())?;
+        declarer.finish();
+        // Nothing tells when a binding goes with a deleted queue or exchange, so none is trusted.
+        if is_met && !matches!(need, Need::DelayToQueue(_) | Need::DelayToExchange(_)) {
+            let mut known = publisher.known.lock();
+            // Names with placeholders have no end, and forgetting costs only a look.
+            if known.len() >= 10_000 {
+                known.clear();
+            }
+            known.insert(need.clone());
+        }
+        Ok(is_met)
+    }
+}
+
+impl Declarer<'_> {
+    /// Gives the channel back. If this is not reached, the channel closes instead.
+    pub fn finish(self) {
+        self.live.reuse(self.channel);
+    }
+
+    pub async fn worker_queue(&mut self, spec: &QueueSpec) -> Result<()> {
+        let queue = self.broker.qualify(&spec.name);
+        self.user_queue(&queue, spec.prioritized).await?;
+        self.quorum_queue(&names::dead(&queue), &[]).await?;
+        self.quorum_queue(&names::suspects(&queue), &[]).await?;
+        for binding in &spec.bindings {
+            let exchange = self.broker.qualify(&binding.exchange);
+            let mirror = names::mirror(&exchange);
+            if !self.has_exchange(&exchange).await? {
+                self.exchange(&exchange, ExchangeKind::Topic, None).await?;
+            }
+            self.bind_queue(&exchange, &queue, &binding.pattern, table([])).await?;
+            if self.may_declare() {
+                self.exchange(&mirror, ExchangeKind::Topic, None).await?;
+                self.bind_queue(&mirror, SINK, &binding.pattern, table([])).await?;
+            }
+            self.delay_to_exchange(&exchange).await?;
+        }
+        self.delay_to_queue(&queue).await
+    }
+
+    /// Creates or checks every delay level, in the modes where none is created on demand.
+    pub async fn levels_ahead(&mut self) -> Result<()> {
+        if self.broker.settings.declare != Declare::Needed {
+            self.delay_levels(Class::Normal, TOP_LEVEL).await?;
+            self.delay_levels(Class::High, TOP_LEVEL).await?;
+        }
+        Ok(())
+    }
+
+    /// How many messages are ready in the queue, or `None` if there is no such queue.
+    pub async fn depth(&mut self, queue: &str) -> Result<Option<u64>> {
+        let passive = QueueDeclareOptions::default().passive();
+        let found = self.channel().await?.queue_declare(short(queue), passive, table([])).await;
+        Ok(if_found(found)?.map(|queue| queue.message_count().into()))
+    }
+
+    /// Whether the broker might delete the queue when its last consumer is cancelled.
+    pub async fn may_auto_delete(&mut self, queue: &str, prioritized: bool) -> Result<bool> {
+        if !self.may_declare() {
+            return Ok(true);
+        }
+        // The broker compares the flags before the arguments, and names the first that differs.
+        let differs = self.create(queue, self.arguments(prioritized)).await?.err();
+        Ok(differs.is_some_and(|error| !error.to_string().contains("arg 'x-")))
+    }
+
+    /// A queue of our own.
+    pub async fn quorum_queue(&mut self, name: &str, more: &[(&str, AMQPValue)]) -> Result<()> {
+        if !self.may_declare() {
+            return self.depth(name).await?.map(drop).ok_or_else(|| missing("queue", name));
+        }
+        let arguments = table(quorum().into_iter().chain(more.iter().cloned()));
+        self.create(name, arguments).await?.map_err(|error| match reply_code(&error) {
+            Some(PRECONDITION_FAILED) => clash(name, "Postrider keeps this name for itself", error),
+            _ => refused(error),
+        })
+    }
+
+    pub async fn exchange(
+        &mut self,
+        name: &str,
+        kind: ExchangeKind,
+        alternate: Option<&str>,
+    ) -> Result<()> {
+        if !self.may_declare() {
+            return self
+                .has_exchange(name)
+                .await?
+                .then_some(())
+                .ok_or_else(|| missing("exchange", name));
+        }
+        let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+        let arguments = table(alternate.map(|alternate| ("alternate-exchange", text(alternate))));
+        self.channel()
+            .await?
+            .exchange_declare(short(name), kind, options, arguments)
+            .await
+            .map_err(refused)
+    }
+
+    pub async fn bind_queue(
+        &mut self,
+        from: &str,
+        to: &str,
+        key: &str,
+        when: FieldTable,
+    ) -> Result<()> {
+        if !self.may_declare() {
+            return Ok(());
+        }
+        let binding = self.channel().await?.queue_bind(
+            short(to),
+            short(from),
+            short(key),
+            Default::default(),
+            when,
+        );
+        binding.await.map_err(refused)
+    }
+
+    pub async fn bind_exchange(&mut self, from: &str, to: &str, when: FieldTable) -> Result<()> {
+        if !self.may_declare() {
+            return Ok(());
+        }
+        let binding = self.channel().await?.exchange_bind(
+            short(to),
+            short(from),
+            short(""),
+            Default::default(),
+            when,
+        );
+        binding.await.map_err(refused)
+    }
+
+    async fn meet(&mut self, need: &Need) -> Result<bool> {
+        match need {
+            Need::Exchange(name) => return self.has_exchange(name).await,
+            Need::Welcome(_) => return Ok(false),
+            Need::Queue { name, prioritized } => self.user_queue(name, *prioritized).await?,
+            Need::SideQueue(name) => self.quorum_queue(name, &[]).await?,
+            Need::DelayLevels { class, top } => self.delay_levels(*class, *top).await?,
+            Need::DelayToQueue(queue) => self.delay_to_queue(queue).await?,
+            Need::DelayToExchange(exchange) => self.delay_to_exchange(exchange).await?,
+        }
+        Ok(true)
+    }
+
+    /// A queue that exists is used as it is, unless it is known not to order by priority.
+    async fn user_queue(&mut self, name: &str, prioritized: bool) -> Result<()> {
+        let exists = self.depth(name).await?.is_some();
+        match (exists, self.may_declare()) {
+            (false, false) => return Err(missing("queue", name)),
+            (true, may_declare) if !(may_declare && prioritized) => return Ok(()),
+            _ => {}
+        }
+        let Err(error) = self.create(name, self.arguments(prioritized)).await? else {
+            return Ok(());
+        };
+        let complaint = error.to_string();
+        let is_plain =
+            complaint.contains("'x-max-priority'") && complaint.contains("current is none");
+        let is_quorum = complaint.contains("'quorum'") || complaint.contains("'x-delivery-limit'");
+        match reply_code(&error) {
+            Some(PRECONDITION_FAILED)
+                if prioritized && (is_plain || is_quorum) && !self.quorum_has_priorities() =>
+            {
+                Err(clash(
+                    name,
+                    "a message type binds `Priority`, which this queue would ignore",
+                    error,
+                ))
+            }
+            Some(PRECONDITION_FAILED) if complaint.contains("inequivalent") => Ok(()),
+            _ if exists => Ok(()),
+            _ => Err(refused(error)),
+        }
+    }
+
+    fn arguments(&self, prioritized: bool) -> FieldTable {
+        let wants_quorum = self.broker.settings.queue_type == QueueType::Quorum;
+        if wants_quorum && (!prioritized || self.quorum_has_priorities()) {
+            return table(quorum());
+        }
+        let priorities = prioritized.then(|| ("x-max-priority", number(Envelope::TOP_RANK.into())));
+        table([("x-queue-type", text("classic"))].into_iter().chain(priorities))
+    }
+
+    fn quorum_has_priorities(&self) -> bool {
+        self.live.version >= (4, 3)
+    }
+
+    async fn create(&mut self, name: &str, arguments: FieldTable) -> Result<lapin::Result<()>> {
+        let creating = self.channel().await?.queue_declare(
+            short(name),
+            QueueDeclareOptions::durable(),
+            arguments,
+        );
+        Ok(creating.await.map(drop))
+    }
+
+    async fn has_exchange(&mut self, name: &str) -> Result<bool> {
+        let passive = ExchangeDeclareOptions { passive: true, ..Default::default() };
+        let asking = self.channel().await?.exchange_declare(
+            short(name),
+            ExchangeKind::Topic,
+            passive,
+            table([]),
+        );
+        Ok(if_found(asking.await)?.is_some())
+    }
+
+    fn may_declare(&self) -> bool {
+        self.broker.settings.declare != Declare::Nothing
+    }
+
+    async fn channel(&mut self) -> Result<&Channel> {
+        if !self.channel.status().connected() {
+            self.channel = self.live.channel().await?;
+        }
+        Ok(&self.channel)
+    }
+}
+
+/// RabbitMQ 4 drops a message after 20 deliveries, and 3.10 reads -1 as a limit of none at all.
+fn quorum() -> [(&'static str, AMQPValue); 2] {
+    [("x-queue-type", text("quorum")), ("x-delivery-limit", number(1_000_000))]
+}
+
+fn if_found<T>(result: lapin::Result<T>) -> Result<Option<T>> {
+    match result {
+        // A classic queue whose node is down is "not found" too, and must not count as empty.
+        Err(error)
+            if reply_code(&error) == Some(NOT_FOUND) && error.to_string().contains("- no ") =>
+        {
+            Ok(None)
+        }
+        other => other.map(Some).map_err(convert),
+    }
+}
+
+fn refused(error: lapin::Error) -> Error {
+    match convert(error) {
+        error if error.kind() == ErrorKind::Denied => Error::new(
+            ErrorKind::Denied,
+            format!(
+                "{error}; an account with no right to configure needs `declare=none` in the URL"
+            ),
+        ),
+        error => error,
+    }
+}
+
+fn missing(kind: &str, name: &str) -> Error {
+    let cause = format!(
+        "the {kind} {name:?} does not exist, and the URL says `declare=none`; run the worker's \
+         `declare()` once with `declare=all`, from an account that may configure"
+    );
+    Error::new(ErrorKind::Refused, cause)
+}
+
+fn clash(queue: &str, why: &str, error: lapin::Error) -> Error {
+    let cause = format!(
+        "the queue {queue:?} exists with other arguments, and {why}; drain and delete it, or use \
+         a queue with another name ({})",
+        convert(error)
+    );
+    Error::new(ErrorKind::Refused, cause)
+}

@@ -1,0 +1,53 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use postrider_core::Result;
+use postrider_core::transport::{
+    Admin, Capabilities, Outgoing, QueueSpec, Subscription, Transport, in_background,
+};
+
+use crate::broker::Broker;
+use crate::publish::Dispatch;
+use crate::subscription::AmqpSubscription;
+
+pub struct AmqpTransport(pub Arc<Broker>);
+
+#[async_trait]
+impl Transport for AmqpTransport {
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::new("amqp");
+        capabilities.durable = true;
+        capabilities.exchanges = true;
+        capabilities.priorities = true;
+        capabilities
+    }
+
+    async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
+        let mut declarer = self.0.declarer().await?;
+        declarer.delay_exits().await?;
+        for queue in queues {
+            declarer.worker_queue(queue).await?;
+        }
+        declarer.levels_ahead().await?;
+        declarer.finish();
+        Ok(())
+    }
+
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+        Ok(Dispatch::new(&self.0).await?.publish(batch).await)
+    }
+
+    async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
+        let opening = AmqpSubscription::open(self.0.clone(), queue.clone(), lease);
+        Ok(Box::new(in_background(opening).await?))
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        Some(self)
+    }
+
+    async fn close(&self) {
+        self.0.close().await;
+    }
+}

@@ -1,0 +1,138 @@
+//! Servers of a test's own, which it may stop and reconfigure, and what such tests share.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use postrider::{Bus, Consumer};
+use postrider_conformance::{Job, Probe, eventually, job};
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/server");
+
+/// `scripts/test` names this folder, and ends whatever still runs in it.
+const FOLDER: &str = "POSTRIDER_TEST_SERVERS";
+
+/// It is killed when it is dropped.
+pub struct Server {
+    kind: &'static str,
+    pub folder: PathBuf,
+    pub port: u16,
+}
+
+/// Whether tests may start servers, and all these are installed.
+pub fn can_use(programs: &[&str]) -> bool {
+    let has = |program: &&str| {
+        Command::new(SCRIPT).args(["has", program]).status().is_ok_and(|s| s.success())
+    };
+    std::env::var_os(FOLDER).is_some() && programs.iter().all(has)
+}
+
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = tokio::task::block_in_place(|| command.output()).unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+impl Server {
+    /// A server that has not started yet, so that files can be put in its folder.
+    pub fn new(kind: &'static str, extra_conf: &str) -> Self {
+        let folder = tempfile::tempdir_in(std::env::var(FOLDER).unwrap()).unwrap().keep();
+        let visible =
+            folder.with_file_name(format!("{kind}{}", folder.file_name().unwrap().display()));
+        std::fs::rename(folder, &visible).unwrap();
+        std::fs::write(visible.join("extra.conf"), extra_conf).unwrap();
+        Self { kind, folder: visible, port: 0 }
+    }
+
+    pub fn start(&mut self) {
+        let port = run(Command::new(SCRIPT).args(["start", self.kind]).arg(&self.folder));
+        self.port = port.trim().parse().unwrap();
+    }
+
+    /// `how` is `stop` or `kill`.
+    pub fn end(&self, how: &str) {
+        run(Command::new(SCRIPT).arg(how).arg(&self.folder));
+    }
+
+    pub fn control(&self, arguments: &[&str]) -> String {
+        run(Command::new(SCRIPT).arg("control").arg(&self.folder).args(arguments))
+    }
+
+    pub fn signal(&self, signal: &str) {
+        let group = std::fs::read_to_string(self.folder.join("server.pid")).unwrap();
+        run(Command::new("bash").args(["-c", &format!("kill -{signal} -- -{}", group.trim())]));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = Command::new(SCRIPT).arg("kill").arg(&self.folder).status();
+        let _ = std::fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// Makes `ca.pem`, and `server` and `client` as `.pem` and `.key`. The client's name is `client`.
+pub fn make_certificates(folder: &Path) {
+    let request = |name: &str, more: &str| {
+        let arguments = format!(
+            "req -x509 -days 2 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} \
+             -keyout {name}.key -out {name}.pem {more}"
+        );
+        run(Command::new("openssl").args(arguments.split_whitespace()).current_dir(folder));
+    };
+    request("ca", "");
+    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+        -addext subjectAltName=DNS:localhost,IP:127.0.0.1";
+    request("server", leaf);
+    request("client", leaf);
+}
+
+/// Publishes and consumes 10,000 messages, calling `fault` twice on the way, and checks that every
+/// publish succeeds and is handled. One message in a hundred needs a retry.
+pub async fn survive_two_faults(bus: &Bus, mut fault: impl FnMut(u32)) {
+    const TASKS: u32 = 20;
+    const EACH: u32 = 500;
+    let (probe, seen) = Probe::pair();
+    let work = move |job: Job, delivery: postrider::Delivery| async move {
+        tokio::time::sleep(std::time::Duration::from_millis(2)).await;
+        if job.id.is_multiple_of(100) && delivery.attempt() == 1 {
+            return Err("once more");
+        }
+        probe.record(job.id);
+        Ok(())
+    };
+    let worker = bus.worker("test").consumer(Consumer::new().handle("work", work));
+    let worker = worker.lease(std::time::Duration::from_secs(6)).start().await.unwrap();
+    let (allowed, allowance) = tokio::sync::watch::channel(EACH / 2);
+    let publishers = (0..TASKS).map(|task| {
+        let (bus, mut allowance) = (bus.clone(), allowance.clone());
+        tokio::spawn(async move {
+            for index in 0..EACH {
+                allowance.wait_for(|allowed| index < *allowed).await.unwrap();
+                let publish = bus.publish(&job(task * EACH + index));
+                publish.timeout(std::time::Duration::from_secs(120)).await.unwrap();
+            }
+        })
+    });
+    let publishers: Vec<_> = publishers.collect();
+    let mut handled = BTreeSet::new();
+    // The publishers are held back just enough that each fault finds messages still to come.
+    for (round, handled_before) in [(0, 2000), (1, 6500)] {
+        while handled.len() < handled_before {
+            handled.insert(seen.next().await);
+        }
+        allowed.send_modify(|allowed| *allowed += EACH / 4);
+        fault(round);
+    }
+    for publisher in publishers {
+        publisher.await.unwrap();
+    }
+    eventually("every message", async || {
+        handled.extend(seen.rest());
+        handled.len() == (TASKS * EACH) as usize
+    })
+    .await;
+    assert_eq!(bus.admin().counts("jobs").await.unwrap().dead, 0);
+    worker.shutdown().await.unwrap();
+}

@@ -1,0 +1,58 @@
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Remembers when the server could not be reached.
+///
+/// No worker could renew its lease then, so the first to get through must not take the others for
+/// dead before they have had their turn.
+#[derive(Debug, Default)]
+pub struct Outage(Mutex<Option<Span>>);
+
+#[derive(Clone, Copy, Debug)]
+struct Span {
+    from: Instant,
+    to: Instant,
+    is_over: bool,
+}
+
+impl Outage {
+    /// A call that took this long was held up.
+    const HELD_UP: Duration = Duration::from_millis(500);
+
+    /// By now each living worker has tried to renew again.
+    const RECOVERY: Duration = Duration::from_secs(3);
+
+    /// Notes how a call to the server went.
+    pub fn note(&self, started: Instant, got_through: bool) {
+        let (now, mut last) =
+            (Instant::now(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let ongoing = last.filter(|span| !span.is_over).map(|span| span.from);
+        if ongoing.is_some() || !got_through || now - started >= Self::HELD_UP {
+            *last = Some(Span { from: ongoing.unwrap_or(started), to: now, is_over: got_through });
+        }
+    }
+
+    /// How long ago a lease must have run out before it may be ended.
+    pub fn allowance(&self) -> Duration {
+        let last = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = last.filter(|span| !span.is_over || span.to.elapsed() < Self::RECOVERY);
+        // A lease that ran out just before the first call failed may have been a victim too.
+        recent.map_or(Duration::ZERO, |span| span.from.elapsed() + Self::RECOVERY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_allowance_reaches_back_to_the_first_failure() {
+        let (outage, minute) = (Outage::default(), Duration::from_secs(60));
+        outage.note(Instant::now(), true);
+        assert_eq!(outage.allowance(), Duration::ZERO);
+        outage.note(Instant::now() - minute, false);
+        outage.note(Instant::now(), false);
+        outage.note(Instant::now(), true);
+        assert!(outage.allowance() > minute);
+    }
+}

@@ -28,15 +28,27 @@ pub async fn run(url: &str) -> Result<Run, BoxError> {
         ("batch", publish(&channel, &queue, BATCHED, BATCH).await?),
         ("drain", drain(&channel, &queue, LONE + CONCURRENT + BATCHED).await?),
     ];
-    channel.queue_delete(queue, Default::default()).await?;
+    channel.close(200, "done".into()).await?;
+    connection.create_channel().await?.queue_delete(queue, Default::default()).await?;
     connection.close(200, "done".into()).await?;
     Ok(run)
 }
 
-async fn publish(channel: &Channel, queue: &ShortString, messages: usize, at_once: usize) -> Result<f64, BoxError> {
+async fn publish(
+    channel: &Channel,
+    queue: &ShortString,
+    messages: usize,
+    at_once: usize,
+) -> Result<f64, BoxError> {
     let one = async |id| {
-        let (body, persistent) = (serde_json::to_vec(&Order::new(id))?, BasicProperties::default().with_delivery_mode(2));
-        channel.basic_publish("".into(), queue.clone(), Default::default(), &body, persistent).await?.await?;
+        let (body, persistent) = (
+            serde_json::to_vec(&Order::new(id))?,
+            BasicProperties::default().with_delivery_mode(2),
+        );
+        channel
+            .basic_publish("".into(), queue.clone(), Default::default(), &body, persistent)
+            .await?
+            .await?;
         Ok::<_, BoxError>(())
     };
     let started = Instant::now();
@@ -49,7 +61,9 @@ async fn publish(channel: &Channel, queue: &ShortString, messages: usize, at_onc
 async fn drain(channel: &Channel, queue: &ShortString, messages: usize) -> Result<f64, BoxError> {
     let started = Instant::now();
     channel.basic_qos(2048, Default::default()).await?;
-    let consumer = channel.basic_consume(queue.clone(), "".into(), Default::default(), Default::default()).await?;
+    let consumer = channel
+        .basic_consume(queue.clone(), "".into(), Default::default(), Default::default())
+        .await?;
     let mut chunks = consumer.take(messages).ready_chunks(1024);
     while let Some(chunk) = chunks.next().await {
         let mut last = 0;

@@ -8,6 +8,10 @@ use postrider_core::transport::Lane;
 
 use crate::message::Received;
 
+/// This many single acks are cheap. More wait a moment, for one multiple ack to cover them.
+const FEW_ACKS: usize = 16;
+const ACK_WAIT: Duration = Duration::from_millis(15);
+
 #[derive(Default)]
 pub struct Ledger {
     held: BTreeMap<u64, Held>,
@@ -17,6 +21,8 @@ pub struct Ledger {
     /// come by several ways, and a multiple ack must not cover one that is still on its way.
     arrived_through: u64,
     early: BTreeSet<u64>,
+    /// The open tag that acks are waiting behind, and since when.
+    obstacle: Option<(u64, Instant)>,
 }
 
 pub struct Held {
@@ -63,6 +69,22 @@ impl Ledger {
             .iter()
             .take_while(move |(_, held)| now - held.arrived_at >= age)
             .map(|(tag, _)| *tag)
+    }
+
+    /// Leaves in `tags` those that are to be acked now.
+    ///
+    /// Parallel handlers end a little out of order, and each single ack costs the broker much.
+    pub fn keep_due(&mut self, tags: &mut Vec<u64>) {
+        tags.sort_unstable();
+        let in_order = tags.iter().zip(self.held.keys()).take_while(|(tag, held)| tag == held).count();
+        let Some(&open) = self.held.keys().nth(in_order) else { return };
+        let (_, since) = *self.obstacle.insert(match self.obstacle {
+            Some((tag, since)) if tag == open => (tag, since),
+            _ => (open, Instant::now()),
+        });
+        if tags.len() - in_order > FEW_ACKS && since.elapsed() < ACK_WAIT {
+            tags.truncate(in_order);
+        }
     }
 
     /// Forgets the tags, and leaves in `tags` those that were held.

@@ -33,9 +33,10 @@ impl Shared {
     pub(super) async fn settle(self: &Arc<Self>, mut batch: Vec<Settlement>) -> Result<()> {
         self.check_alive()?;
         let acked = batch.extract_if(.., |settlement| matches!(settlement.action, Action::Ack));
-        let (shared, acked) =
-            (self.clone(), acked.map(|settlement| settlement.tag).collect::<Vec<_>>());
+        let mut acked = acked.map(|settlement| settlement.tag).collect();
+        self.state.lock().ledger.keep_due(&mut acked);
         if !acked.is_empty() {
+            let shared = self.clone();
             in_background(async move { shared.ack(acked).await }).await?;
         }
         self.start_moves(batch, true).await

@@ -16,9 +16,14 @@ fn main() -> ExitCode {
     let server = |variable| std::env::var(variable).ok();
     let quickstart = async |_: &str| quickstart_shows_a_header_a_retry_and_a_dead_letter().await;
     let mut trials = vec![trial("quickstart".into(), &sqlite, quickstart)];
-    for (name, url) in [("sqlite", sqlite), ("amqp", server("POSTRIDER_TEST_AMQP_URL"))] {
+    for (name, url) in [
+        ("sqlite", sqlite),
+        ("amqp", server("POSTRIDER_TEST_AMQP_URL")),
+        ("redis", server("POSTRIDER_TEST_REDIS_URL")),
+    ] {
         trials.push(trial(format!("{name}::orders"), &url, orders_survive_a_killed_worker));
         trials.push(trial(format!("{name}::subjects"), &url, subjects_shows_each_outcome));
+        trials.push(trial(format!("{name}::poison"), &url, poison_is_written_repaired_and_paid));
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -98,6 +103,16 @@ async fn subjects_shows_each_outcome(url: &str) {
         "nobody is bound to sensor.attic.heat",
     ];
     assert_eq!(lines, expected);
+}
+
+async fn poison_is_written_repaired_and_paid(url: &str) {
+    let (succeeded, printed, errors) = output("poison", &[url]).await;
+    assert!(succeeded, "{errors}");
+    for line in
+        ["dropped an empty", "\"origin\": \"the old shop\"", "cents: invalid type", "paid 12 cents"]
+    {
+        assert!(printed.contains(line), "{printed}");
+    }
 }
 
 /// `POSTRIDER_TEST_ORDERS` sets the size of the run.

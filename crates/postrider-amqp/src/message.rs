@@ -26,8 +26,9 @@ pub struct Message {
 }
 
 impl Message {
-    /// The message for a publish. One that is not `direct` takes a detour before it reaches a queue.
-    pub fn new(outgoing: &Outgoing, is_direct: bool) -> Self {
+    /// The message for a publish.
+    pub fn new(outgoing: &Outgoing) -> Self {
+        let is_direct = outgoing.delay.is_zero() && outgoing.detour.is_none();
         let envelope = &outgoing.envelope;
         let given = &envelope.properties;
         let string = |text: &Option<Text>| text.as_deref().map(short);
@@ -69,6 +70,7 @@ impl Message {
         if !is_direct {
             message.note_detour(envelope);
         }
+        message.note_history(envelope);
         message
     }
 
@@ -99,9 +101,7 @@ impl Message {
             message.headers = headers;
             message.set(header::ENQUEUED_AT, number(envelope.enqueued_at.0));
             message.note_detour(envelope);
-            if let Some(history) = &envelope.history {
-                message.set(header::HISTORY, text(&history.to_json()));
-            }
+            message.note_history(envelope);
         }
         if lost > 0 {
             message.set(header::LOST, number(lost.into()));
@@ -119,6 +119,12 @@ impl Message {
 
     pub fn into_parts(self) -> (BasicProperties, Bytes) {
         (self.properties.with_headers(self.headers), self.body)
+    }
+
+    fn note_history(&mut self, envelope: &Envelope) {
+        if let Some(history) = &envelope.history {
+            self.set(header::HISTORY, text(&history.to_json()));
+        }
     }
 
     /// A detour loses the route, and a real expiration would cut a delay short or drop a dead letter.

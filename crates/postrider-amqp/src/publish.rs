@@ -37,7 +37,7 @@ impl<'a> Dispatch<'a> {
         }
         let judge = |(outgoing, fate): (&Outgoing, Result<Fate>)| match (
             fate?,
-            &outgoing.envelope.route.destination,
+            &outgoing.way().destination,
         ) {
             (Fate::Stored, _) => Ok(()),
             (Fate::Returned, Destination::Exchange(_)) if outgoing.delay.is_zero() => {
@@ -91,8 +91,8 @@ impl<'a> Dispatch<'a> {
 
     /// `None` if the message is known to match no binding.
     async fn pack(&mut self, outgoing: &Outgoing) -> Result<Option<Parcel>> {
-        let (route, is_direct) = (&outgoing.envelope.route, outgoing.delay.is_zero());
-        let mut message = Message::new(outgoing, is_direct);
+        let (route, is_direct) = (outgoing.way(), outgoing.delay.is_zero());
+        let mut message = Message::new(outgoing);
         let mut exchange = match &route.destination {
             Destination::Exchange(exchange) => self.broker.qualify(exchange),
             Destination::Queue(queue) => {
@@ -134,7 +134,7 @@ impl<'a> Dispatch<'a> {
         }
         let mut is_bound = self.meets(Need::Exchange(probe.0.clone())).await?;
         if is_bound {
-            let message = Message::new(&Outgoing::default(), true);
+            let message = Message::new(&Outgoing::default());
             let parcel = Parcel {
                 exchange: probe.0.clone(),
                 key: subject.to_string(),

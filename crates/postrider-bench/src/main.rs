@@ -3,6 +3,7 @@
 mod headline;
 mod order;
 mod probe_amqp;
+mod probe_redis;
 mod report;
 
 use std::process::{Command, ExitCode};
@@ -24,6 +25,8 @@ async fn main() -> Result<ExitCode, BoxError> {
                 runs.push(headline::run(&private(url)).await?);
                 if url.starts_with("amqp:") {
                     probes.push(probe_amqp::run(url).await?);
+                } else if url.starts_with("redis:") {
+                    probes.push(probe_redis::run(url).await?);
                 }
             }
             report::print(&[("postrider", runs), ("probe", probes)]);

@@ -41,6 +41,11 @@ pub fn spawn(fixture: &Fixture, events: Probe<Event>) -> Child {
     child
 }
 
+/// In one piece, so that an exit leaves no half line.
+fn say(line: &str) {
+    print!("{line}");
+}
+
 /// The child's work, if this process is one.
 pub fn work_asked_of(targets: &[Target]) -> Option<impl Future<Output = ()>> {
     let (name, url) = (std::env::var(TARGET).ok()?, std::env::var(URL).ok()?);
@@ -48,14 +53,14 @@ pub fn work_asked_of(targets: &[Target]) -> Option<impl Future<Output = ()>> {
     Some(async move {
         let bus = (target.connect)(url).await.expect("a connection");
         let consumer = Consumer::new().concurrency(32).handle("work", |Job { id }| async move {
-            println!("started {id}");
+            say(&format!("started {id}\n"));
             match id {
                 // Unlike an abort, this leaves no core file; like one, it runs no destructor.
                 FATAL => std::process::exit(1),
                 0..FATAL => tokio::time::sleep(Duration::from_millis(100)).await,
                 _ => std::future::pending().await,
             }
-            println!("finished {id}");
+            say(&format!("finished {id}\n"));
         });
         let worker = bus.worker("child").consumer(consumer).lease(Duration::from_secs(1));
         worker.run().await.expect("a worker");

@@ -87,7 +87,7 @@ impl Transport for MemoryTransport {
     async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
         let Broker { router, queues } = &mut *self.broker.lock();
         let store = |message: &Outgoing| {
-            let names = router.queues(&message.envelope.route);
+            let names = router.queues(message.way());
             for name in &names {
                 queues
                     .declare(name)

@@ -81,6 +81,14 @@ impl Bus {
         Publish::new(Some(self), messages)
     }
 
+    /// Sends a poison message or a dead letter again, to `queue` and to no other.
+    ///
+    /// It keeps its id, headers, properties and original route. Its attempts and its expiration
+    /// start anew, though handlers that had succeeded are not run again. The original is not removed.
+    pub fn republish(&self, queue: impl Into<String>, envelope: &Envelope) -> Publish {
+        Publish::again(self, queue.into(), envelope)
+    }
+
     /// Starts to build a worker. Workers with one name share their messages; for an exchange's
     /// messages, each name gets a copy.
     pub fn worker(&self, name: impl Into<String>) -> WorkerBuilder {

@@ -15,7 +15,7 @@ pub use bus::{Admin, Bus};
 pub use handler::{
     Argument, Completion, Consumer, Delivery, Handler, HandlerError, IntoOutcome, Outcome, State,
 };
-pub use poison::{Poison, PoisonAction, PoisonHandler};
+pub use poison::{Poison, PoisonAction, PoisonHandler, PoisonToDirectory};
 pub use publish::{Publish, PublishAll, Receipt};
 pub use report::{ErrorAction, ErrorReport, ReportedMessage};
 pub use retry::Retry;

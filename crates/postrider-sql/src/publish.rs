@@ -13,7 +13,7 @@ pub async fn publish<D: Dialect>(
     batch: &[Outgoing],
 ) -> Result<Vec<Result<()>>> {
     let encode = |message: &Outgoing| {
-        (message.envelope.route.clone(), Stored::new(&message.envelope, Some(message.delay)))
+        (message.way().clone(), Stored::new(&message.envelope, Some(message.delay)))
     };
     let (store, messages) = (store.clone(), batch.iter().map(encode).collect::<Vec<_>>());
     let routed = in_background(async move {

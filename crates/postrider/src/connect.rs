@@ -10,6 +10,7 @@ use postrider_runtime::Bus;
 /// | `memory://`, a new broker in this process each time | |
 /// | `sqlite://bus.db`, `sqlite:///var/lib/shop/bus.db` | `sqlite` |
 /// | `amqp://user:password@host/vhost`, `amqps://..` | `amqp` |
+/// | `redis://host/0`, `rediss://..`, `redis+unix:///path`, `redis+sentinel://hosts/group` | `redis` |
 ///
 /// Each takes `?namespace=name`, which keeps environments on one server apart.
 pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
@@ -22,6 +23,10 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
         }
         #[cfg(feature = "amqp")]
         "amqp" | "amqps" => Ok(Bus::from_transport(postrider_amqp::connect(address).await?)),
+        #[cfg(feature = "redis")]
+        "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
+            Ok(Bus::from_transport(postrider_redis::connect(address).await?))
+        }
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Bus::from_transport(postrider_sql::connect_sqlite(address).await?)),
         scheme => Err(no_transport(scheme)),
@@ -29,8 +34,17 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
 }
 
 /// Each scheme, and the feature that it needs.
-const SCHEMES: [(&str, &str); 4] =
-    [("memory", ""), ("sqlite", "sqlite"), ("amqp", "amqp"), ("amqps", "amqp")];
+const SCHEMES: [(&str, &str); 9] = [
+    ("memory", ""),
+    ("sqlite", "sqlite"),
+    ("amqp", "amqp"),
+    ("amqps", "amqp"),
+    ("redis", "redis"),
+    ("rediss", "redis"),
+    ("redis+unix", "redis"),
+    ("redis+sentinel", "redis"),
+    ("rediss+sentinel", "redis"),
+];
 
 fn no_transport(scheme: &str) -> Error {
     let Some((_, feature)) = SCHEMES.iter().find(|(known, _)| *known == scheme) else {

@@ -38,14 +38,15 @@ pub use postrider_core::{
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{
     Admin, Argument, Bus, Completion, Consumer, Delivery, ErrorAction, ErrorReport, Handler,
-    HandlerError, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler, Publish, PublishAll,
-    Receipt, ReportedMessage, Retry, State, Stats, Worker, WorkerBuilder,
+    HandlerError, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler, PoisonToDirectory,
+    Publish, PublishAll, Receipt, ReportedMessage, Retry, State, Stats, Worker, WorkerBuilder,
 };
 
 /// What most programs need. It has neither `Result` nor `Error`, so it shadows nothing.
 pub mod prelude {
     pub use crate::{
-        Bus, Completion, Consumer, Delivery, HeaderValue, Message, Outcome, Retry, State, handler,
+        Bus, Completion, Consumer, Delivery, HeaderValue, Message, Outcome, PoisonToDirectory,
+        Retry, State, handler,
     };
 }
 

@@ -76,7 +76,8 @@ impl Ledger {
     /// Parallel handlers end a little out of order, and each single ack costs the broker much.
     pub fn keep_due(&mut self, tags: &mut Vec<u64>) {
         tags.sort_unstable();
-        let in_order = tags.iter().zip(self.held.keys()).take_while(|(tag, held)| tag == held).count();
+        let in_order =
+            tags.iter().zip(self.held.keys()).take_while(|(tag, held)| tag == held).count();
         let Some(&open) = self.held.keys().nth(in_order) else { return };
         let (_, since) = *self.obstacle.insert(match self.obstacle {
             Some((tag, since)) if tag == open => (tag, since),

@@ -2,6 +2,8 @@
 
 mod amqp;
 mod amqp_faults;
+mod redis;
+mod redis_faults;
 mod server;
 mod sqlite;
 mod topics;
@@ -18,9 +20,11 @@ fn main() -> ExitCode {
         Target::new("sqlite", Some(format!("sqlite://{}/bus.db", folder.path().display())));
 
     let amqp = Target::new("amqp", std::env::var("POSTRIDER_TEST_AMQP_URL").ok());
+    let redis = Target::new("redis", std::env::var("POSTRIDER_TEST_REDIS_URL").ok());
 
     let mut suite = sqlite::add_cases(Suite::new(), &sqlite);
     suite = amqp_faults::add_cases(amqp::add_cases(suite, &amqp), &amqp);
+    suite = redis_faults::add_cases(redis::add_cases(suite, &redis), &redis);
     for defect in [
         Defect::DropsAcks,
         Defect::DeliversTwice,
@@ -30,7 +34,7 @@ fn main() -> ExitCode {
     ] {
         suite = suite.catches(&memory, defect).catches(&sqlite, defect);
     }
-    for target in [memory, sqlite, amqp] {
+    for target in [memory, sqlite, amqp, redis] {
         suite = topics::add_case(suite, &target).target(target);
     }
     suite.run()

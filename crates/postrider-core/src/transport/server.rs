@@ -20,7 +20,7 @@ pub struct Server {
 }
 
 /// A host name or an IP address, and a port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Host {
     /// The name or the address, with no brackets.
     pub name: String,

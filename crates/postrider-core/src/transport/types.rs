@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{DecodeError, Envelope, Error, ErrorKind, Result};
+use crate::{DecodeError, Envelope, Error, ErrorKind, Result, Route};
 
 /// What a transport can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,9 @@ pub struct Binding {
 pub struct Outgoing {
     /// The message, with its route.
     pub envelope: Envelope,
-    /// How long it is held back. It is routed at once all the same.
+    /// The queue that it goes to in place of its route, which it keeps all the same.
+    pub detour: Option<Box<Route>>,
+    /// How long it is held back.
     pub delay: Duration,
     /// Whether matching no binding is a success.
     pub allow_unrouted: bool,
@@ -79,6 +81,11 @@ pub struct Outgoing {
 }
 
 impl Outgoing {
+    /// Where it is to be sent.
+    pub fn way(&self) -> &Route {
+        self.detour.as_deref().unwrap_or(&self.envelope.route)
+    }
+
     /// The result of this publish, if no binding matches it.
     pub fn unrouted(&self) -> Result<()> {
         if self.allow_unrouted {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use postrider_core::transport::Outgoing;
 use postrider_core::{
-    DeliveryMode, Destination, Envelope, Error, ErrorKind, Message, Result, Text, UnixMillis,
-    limits,
+    DeliveryMode, Destination, Envelope, Error, ErrorKind, History, Message, Result, Route, Text,
+    UnixMillis, limits,
 };
 use postrider_syntax::{name, subject};
 use uuid::Uuid;
@@ -32,7 +32,24 @@ impl Draft {
         Ok(Self { outgoing, subject, subject_is_explicit: false })
     }
 
+    pub fn again(queue: Text, envelope: &Envelope) -> Self {
+        let mut outgoing = Outgoing::default();
+        outgoing.envelope = envelope.clone();
+        outgoing.envelope.history = envelope.history.as_ref().map(|old| {
+            let mut history = Box::<History>::default();
+            history.succeeded.clone_from(&old.succeeded);
+            history
+        });
+        let way = Route { destination: Destination::Queue(queue), subject: Text::new() };
+        match envelope.route.destination {
+            Destination::Exchange(_) => outgoing.detour = Some(Box::new(way)),
+            Destination::Queue(_) => outgoing.envelope.route = way,
+        }
+        Self { outgoing, subject: Ok(envelope.route.subject.clone()), subject_is_explicit: false }
+    }
+
     pub fn set_destination(&mut self, destination: Destination) {
+        self.outgoing.detour = None;
         self.outgoing.envelope.route.destination = destination;
     }
 
@@ -53,7 +70,7 @@ impl Draft {
             }
             Destination::Queue(_) => {}
         }
-        check_names(envelope).map_err(Error::invalid)?;
+        check_names(&outgoing).map_err(Error::invalid)?;
         check_sizes(&outgoing, bus.max_body_bytes)?;
         check_support(&outgoing.envelope, bus)?;
         stamp(&mut outgoing.envelope, now);
@@ -74,8 +91,9 @@ fn stamp(envelope: &mut Envelope, now: UnixMillis) {
     properties.expiration = properties.expiration.map(UnixMillis::count).map(Duration::from_millis);
 }
 
-fn check_names(envelope: &Envelope) -> Result<(), String> {
-    match &envelope.route.destination {
+fn check_names(outgoing: &Outgoing) -> Result<(), String> {
+    let envelope = &outgoing.envelope;
+    match &outgoing.way().destination {
         Destination::Queue(queue) => name::check_queue(queue)?,
         Destination::Exchange(exchange) => name::check_exchange(exchange)?,
     }

@@ -150,6 +150,11 @@ impl<T> Publish<T> {
 }
 
 impl Publish {
+    pub(crate) fn again(bus: &Bus, queue: String, envelope: &Envelope) -> Self {
+        let drafts = vec![Ok(Draft::again(queue.into(), envelope))];
+        Self { bus: Some(bus.clone()), drafts, sending: None, output: PhantomData }
+    }
+
     /// Sets its id, in place of a new UUID.
     pub fn message_id(self, id: impl Into<String>) -> Self {
         let id = text(id);

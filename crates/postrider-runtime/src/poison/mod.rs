@@ -1,5 +1,9 @@
+mod directory;
+
 use futures_util::future::BoxFuture;
 use postrider_core::{BoxError, DeadReason, Envelope, Headers};
+
+pub use self::directory::PoisonToDirectory;
 
 /// A message that no retry can help: it cannot be decoded, or handling it kills the process.
 #[derive(Clone, Debug)]

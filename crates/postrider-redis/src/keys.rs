@@ -1,0 +1,68 @@
+//! The names of keys, and the form of what is in them.
+
+use postrider_core::transport::Namespace;
+use postrider_core::{Bytes, Envelope, Uuid};
+
+/// The version of the layout. It is in each key's name, and the key `LAYOUT` has the newest in use.
+pub const VERSION: u32 = 1;
+pub const LAYOUT: &str = "postrider:layout";
+
+/// Starts an entry that has been lost, and is followed by a byte for how often.
+const LOST: &[u8] = b"\0lost";
+
+/// Starts a delayed entry, and is followed by a digit for the rank and 16 bytes that make it unique.
+const DUE: &[u8] = b"\0due";
+
+pub fn bindings(namespace: &Namespace) -> String {
+    format!("postrider:{VERSION}:bindings:{}", namespace.qualify(""))
+}
+
+/// The keys of one queue. They share a hash tag, and so a slot of a cluster.
+#[derive(Clone)]
+pub struct QueueKeys {
+    /// What all of them start with. It is also the channel on which workers are woken.
+    pub prefix: String,
+}
+
+impl QueueKeys {
+    pub fn new(namespace: &Namespace, queue: &str) -> Self {
+        let tag = namespace.qualify(queue).replace('%', "%25").replace('}', "%7D");
+        Self { prefix: format!("postrider:{VERSION}:{{{tag}}}") }
+    }
+
+    pub fn get(&self, part: &str) -> String {
+        [&self.prefix, ":", part].concat()
+    }
+
+    pub fn ready(&self, rank: u8) -> String {
+        format!("{}:ready:{rank}", self.prefix)
+    }
+
+    /// All of them, in the order that `queue.lua` expects.
+    pub fn all(&self) -> Vec<String> {
+        let others = ["suspects", "delayed", "dead", "leases", "claims", "held", "sizes"];
+        (0..=Envelope::TOP_RANK)
+            .map(|rank| self.ready(rank))
+            .chain(others.map(|part| self.get(part)))
+            .collect()
+    }
+}
+
+/// Appends the entry for an envelope: for a list, or for the sorted set if it `is_delayed`.
+pub fn write_entry(envelope: &Envelope, is_delayed: bool, buffer: &mut Vec<u8>) {
+    if is_delayed {
+        buffer.extend_from_slice(DUE);
+        buffer.push(b'0' + envelope.rank());
+        // These ids rise, so messages that fall due together keep their order.
+        buffer.extend_from_slice(Uuid::now_v7().as_bytes());
+    }
+    envelope.write_to(buffer);
+}
+
+/// How often a list's entry was lost, and its envelope's bytes.
+pub fn read_entry(entry: Vec<u8>) -> (u32, Bytes) {
+    match entry.strip_prefix(LOST) {
+        Some(&[lost, ..]) => (lost.into(), Bytes::from(entry).slice(LOST.len() + 1..)),
+        _ => (0, entry.into()),
+    }
+}

@@ -1,0 +1,201 @@
+//! Routes messages by a cached copy of the bindings, and stores them.
+//!
+//! On one server, the script that stores also checks that the copy is current. In a cluster the
+//! bindings and each queue are in slots of their own, so each takes a call.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Once};
+
+use futures_util::future::join_all;
+use postrider_core::transport::{Binding, Outgoing, Router};
+use postrider_core::{Destination, Error, Result, Text, UnixMillis};
+
+use crate::keys::{self, QueueKeys};
+use crate::scripts::{BINDINGS, PUBLISH};
+use crate::transport::Shared;
+
+/// One script takes no further message once it stores this many copies or bytes.
+const MAX_COPIES: usize = 8192;
+const MAX_BYTES: usize = 16 << 20;
+
+#[derive(Default)]
+pub struct Bindings {
+    version: String,
+    router: Router,
+}
+
+impl Bindings {
+    /// No name or pattern holds a line break.
+    pub fn field(Binding { exchange, pattern }: &Binding, queue: &str) -> String {
+        [exchange, pattern, queue].join("\n")
+    }
+}
+
+/// The copies that go to one key: by queue, rank and delay.
+type Groups<'a> = BTreeMap<(&'a Text, u8, u64), Vec<usize>>;
+
+/// Some of a batch's messages, encoded and routed.
+struct Load<'a> {
+    buffer: Vec<u8>,
+    entries: Vec<Range<usize>>,
+    groups: Groups<'a>,
+    results: Vec<Result<()>>,
+}
+
+pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    let is_direct =
+        batch.iter().all(|message| matches!(message.way().destination, Destination::Queue(_)));
+    let mut bindings = shared.bindings.lock().clone();
+    if shared.is_cluster && !is_direct {
+        bindings = refresh(shared, bindings).await?;
+    }
+    let (mut results, mut refreshes) = (Vec::with_capacity(batch.len()), 0);
+    while results.len() < batch.len() {
+        let mut load = Load::of(&batch[results.len()..], &bindings.router);
+        let stored = if shared.is_cluster {
+            Ok(load.store_by_queue(shared).await)
+        } else {
+            load.store(shared, &load.groups, (!is_direct).then_some(&bindings.version)).await
+        };
+        let failure = match stored {
+            Ok(Stored::Done) => {
+                results.append(&mut load.results);
+                continue;
+            }
+            Ok(Stored::Stale) if refreshes < 5 => match refresh(shared, bindings.clone()).await {
+                Ok(fresh) => {
+                    (bindings, refreshes) = (fresh, refreshes + 1);
+                    continue;
+                }
+                Err(error) => error,
+            },
+            Ok(Stored::Stale) => Error::unavailable("the bindings keep changing"),
+            Err(error) => error,
+        };
+        if results.is_empty() {
+            return Err(failure);
+        }
+        results.resize(batch.len(), Err(failure));
+    }
+    Ok(results)
+}
+
+async fn refresh(shared: &Shared, known: Arc<Bindings>) -> Result<Arc<Bindings>> {
+    let key = keys::bindings(&shared.settings.namespace);
+    let mut call = BINDINGS.call(&[&key]);
+    let answer = shared.publisher.call(&key, call.arg(&known.version), Some(&BINDINGS)).await;
+    // Whatever became of this call, no message was in it.
+    let (version, fields): (String, Option<Vec<Vec<u8>>>) =
+        answer.map_err(|error| Error::new(error.kind(), error.to_string()))?;
+    let Some(fields) = fields else { return Ok(known) };
+    let mut router = Router::default();
+    for field in &fields {
+        if let [exchange, pattern, queue] =
+            String::from_utf8_lossy(field).split('\n').collect::<Vec<_>>()[..]
+        {
+            router.bind(exchange, pattern, queue);
+        }
+    }
+    let fresh = Arc::new(Bindings { version, router });
+    *shared.bindings.lock() = fresh.clone();
+    Ok(fresh)
+}
+
+enum Stored {
+    Done,
+    /// The bindings had changed, so nothing was stored.
+    Stale,
+}
+
+impl<'a> Load<'a> {
+    /// As many of the messages as one script should take, and at least one.
+    fn of(messages: &'a [Outgoing], router: &'a Router) -> Self {
+        let buffer =
+            Vec::with_capacity(messages.iter().map(|message| message.envelope.size()).sum());
+        let mut load =
+            Self { buffer, entries: Vec::new(), groups: Groups::new(), results: Vec::new() };
+        let (mut copies, mut bytes) = (0, 0);
+        for (index, message) in messages.iter().enumerate() {
+            let (start, delay) = (load.buffer.len(), UnixMillis::count(message.delay));
+            keys::write_entry(&message.envelope, delay > 0, &mut load.buffer);
+            load.entries.push(start..load.buffer.len());
+            let queues = router.queues(message.way());
+            load.results.push(if queues.is_empty() { message.unrouted() } else { Ok(()) });
+            copies += queues.len();
+            bytes += queues.len() * (load.buffer.len() - start);
+            for queue in queues {
+                load.groups.entry((queue, message.envelope.rank(), delay)).or_default().push(index);
+            }
+            if copies >= MAX_COPIES || bytes >= MAX_BYTES {
+                break;
+            }
+        }
+        load
+    }
+
+    /// A message fails if any of its copies does, and may then be in its other queues.
+    async fn store_by_queue(&mut self, shared: &Shared) -> Stored {
+        let mut queues = BTreeMap::<_, Groups>::new();
+        let mut copies = vec![0; self.entries.len()];
+        for (key, indices) in std::mem::take(&mut self.groups) {
+            indices.iter().for_each(|index| copies[*index] += 1);
+            queues.entry(key.0).or_default().insert(key, indices);
+        }
+        let stored = join_all(queues.values().map(|groups| self.store(shared, groups, None))).await;
+        for (groups, stored) in queues.values().zip(stored) {
+            let Err(error) = stored else { continue };
+            for &index in groups.values().flatten() {
+                let error = error.clone();
+                self.results[index] =
+                    Err(if copies[index] > 1 { error.with_unknown_outcome() } else { error });
+            }
+        }
+        Stored::Done
+    }
+
+    async fn store(
+        &self,
+        shared: &Shared,
+        groups: &Groups<'_>,
+        version: Option<&String>,
+    ) -> Result<Stored> {
+        let namespace = &shared.settings.namespace;
+        let queues: Vec<_> =
+            groups.keys().map(|(queue, ..)| QueueKeys::new(namespace, queue)).collect();
+        let keys = groups.keys().zip(&queues).flat_map(|(&(_, rank, delay), queue)| {
+            [if delay > 0 { queue.get("delayed") } else { queue.ready(rank) }, queue.get("sizes")]
+        });
+        let keys: Vec<_> = keys.chain(version.map(|_| keys::bindings(namespace))).collect();
+        let mut call = PUBLISH.call(&keys);
+        call.arg(version.map_or("", String::as_str));
+        for (((_, _, delay), indices), queue) in groups.iter().zip(&queues) {
+            let entries = indices.iter().map(|index| &self.buffer[self.entries[*index].clone()]);
+            call.arg(&queue.prefix)
+                .arg(delay)
+                .arg(entries.clone().map(<[u8]>::len).max())
+                .arg(indices.len());
+            for entry in entries {
+                call.arg(entry);
+            }
+        }
+        let tag = queues.first().map_or("", |queue| &queue.prefix);
+        let (answer, node): (String, _) =
+            shared.publisher.call_on(tag, &call, Some(&PUBLISH)).await?;
+        match &*answer {
+            "stale" => return Ok(Stored::Stale),
+            "unheard" => warn_of_channels(),
+            _ => {}
+        }
+        shared.publisher.await_replicas(&node).await.map(|()| Stored::Done)
+    }
+}
+
+pub fn warn_of_channels() {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "this Redis user may not use the channels `&postrider:*`, so idle workers wake late"
+        );
+    });
+}

@@ -1,0 +1,123 @@
+-- What the scripts on one queue share.
+-- KEYS: the ready lists from rank 0 to 9, then those named below.
+-- ARGV: the channel, the lease, and its length; then each script's own.
+--
+-- A claim is what one fetch took from one list. `held` has two fields for it: its entries, packed
+-- once, and a mark for each, '.' while it is open. So neither a fetch nor an ack writes per message.
+local TOP, SUSPECTS = 10, 11
+local DELAYED, DEAD, LEASES, CLAIMS, HELD, SIZES = unpack(KEYS, 12, 17)
+local CHANNEL, LEASE, LENGTH = ARGV[1], ARGV[2], tonumber(ARGV[3])
+local LOST, OPEN = '\0lost', string.byte('.')
+local now = clock()
+
+-- One run moves about this much at most.
+local MAX_ENTRIES, MAX_BYTES = 4096, 8 * 1024 * 1024
+
+local function check_keys()
+  for list = 1, SUSPECTS do
+    check(KEYS[list], 'list')
+  end
+  for key, wanted in pairs({ [DELAYED] = 'zset', [DEAD] = 'list', [LEASES] = 'zset', [CLAIMS] = 'zset', [HELD] = 'hash', [SIZES] = 'hash' }) do
+    check(key, wanted)
+  end
+end
+
+-- A lease that has run out can be renewed, until someone starts to end it by setting it to 0.
+local function renew()
+  local expiry = tonumber(redis.call('ZSCORE', LEASES, LEASE) or 0)
+  if expiry == 0 then
+    error(redis.error_reply('LEASELOST the lease has ended'))
+  end
+  -- If a living worker is late, the server may have stood still, and the others deserve their turn.
+  if expiry <= now then
+    for _, late in ipairs(redis.call('ZRANGE', LEASES, '(0', now, 'BYSCORE', 'LIMIT', 0, 1000)) do
+      redis.call('ZADD', LEASES, now + 3000, late)
+    end
+  end
+  redis.call('ZADD', LEASES, now + LENGTH, LEASE)
+end
+
+local function with_losses(entry, change)
+  local lost = 0
+  if #entry > #LOST and entry:sub(1, #LOST) == LOST then
+    lost, entry = entry:byte(#LOST + 1), entry:sub(#LOST + 2)
+  end
+  lost = math.min(change(lost), 255)
+  return lost > 0 and LOST .. string.char(lost) .. entry or entry
+end
+
+-- With LPUSH, the last entry ends up at the head.
+local function push(command, list, entries)
+  local largest = 0
+  for _, entry in ipairs(entries) do
+    largest = math.max(largest, #entry)
+  end
+  if sliced(command, KEYS[list], entries, 1, #entries) == #entries and list ~= SUSPECTS then
+    ring(CHANNEL)
+  end
+  if list ~= SUSPECTS then
+    note_size(SIZES, 'ready', largest)
+  end
+end
+
+-- Returns the claim's list, its entries, and their size.
+local function load_claim(claim)
+  local packed = redis.call('HGET', HELD, claim)
+  local list, entries = cmsgpack.unpack(packed)
+  return list, entries, #packed
+end
+
+local function drop_claim(claim)
+  redis.call('HDEL', HELD, claim, claim .. ':marks')
+  redis.call('ZREM', CLAIMS, claim)
+end
+
+-- Puts what is open under a lease back at the head of its lists. Returns whether that was all.
+local function end_lease(lease, losses)
+  local moved, bytes = 0, 0
+  local function add(lost)
+    return lost + losses
+  end
+  redis.call('ZADD', LEASES, 'XX', 0, lease)
+  while moved < MAX_ENTRIES and bytes < MAX_BYTES do
+    local claim = redis.call('ZREVRANGEBYLEX', CLAIMS, '(' .. lease .. ';', '[' .. lease .. ':', 'LIMIT', 0, 1)[1]
+    if not claim then
+      redis.call('ZREM', LEASES, lease)
+      return true
+    end
+    local marks, open = redis.call('HGET', HELD, claim .. ':marks'), {}
+    if marks then
+      local list, entries, size = load_claim(claim)
+      for index = #entries, 1, -1 do
+        if marks:byte(index) == OPEN then
+          open[#open + 1] = with_losses(entries[index], add)
+        end
+      end
+      push('LPUSH', list, open)
+      bytes = bytes + size
+    end
+    drop_claim(claim)
+    moved = moved + (marks and #marks or 1)
+  end
+  return false
+end
+
+-- The lease other than ours that runs out first, and when.
+local function first_other_lease()
+  local first = redis.call('ZRANGE', LEASES, 0, 1, 'WITHSCORES')
+  local at = first[1] == LEASE and 3 or 1
+  return first[at], tonumber(first[at + 1])
+end
+
+-- Milliseconds until there may be something to fetch, up to an hour.
+local function outlook(allowance)
+  if redis.call('EXISTS', unpack(KEYS, 1, TOP)) > 0 then
+    return 0
+  end
+  local due = tonumber(redis.call('ZRANGE', DELAYED, 0, 0, 'WITHSCORES')[2]) or math.huge
+  local _, expiry = first_other_lease()
+  -- An allowance does not last, so a lease that it protects is looked at again soon.
+  local ends = expiry and math.max(expiry, math.min(expiry + allowance, now + 250)) or math.huge
+  return math.max(0, math.min(due - now, ends - now, 3600000))
+end
+

@@ -1,0 +1,74 @@
+-- ARGV: the allowance; whether to take a suspect; the most messages and bytes; the first tag.
+-- Returns the outlook, and the entries of each new claim.
+local allowance, most, budget, tag = tonumber(ARGV[4]), tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
+local is_suspect = ARGV[5] == '1'
+
+local function largest(part)
+  return tonumber(redis.call('HGET', SIZES, part) or SMALL)
+end
+
+local function promote_due()
+  local limit = math.max(1, math.min(MAX_ENTRIES, math.floor(MAX_BYTES / largest('delayed'))))
+  local due = redis.call('ZRANGE', DELAYED, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
+  if #due == 0 then
+    return
+  end
+  local lists = {}
+  for _, member in ipairs(due) do
+    -- What is not ours goes on whole, to be found out as poison.
+    local rank = #member > 21 and member:match('^%zdue(%d)')
+    local list = (rank or 0) + 1
+    lists[list] = lists[list] or {}
+    table.insert(lists[list], rank and member:sub(22) or member)
+  end
+  for list, entries in pairs(lists) do
+    push('RPUSH', list, entries)
+  end
+  redis.call('ZREMRANGEBYRANK', DELAYED, 0, #due - 1)
+  if redis.call('EXISTS', DELAYED) == 0 then
+    redis.call('HDEL', SIZES, 'delayed')
+  end
+end
+
+local claims = {}
+
+local function claim_from(list, size)
+  local taken = {}
+  while most > #taken and budget > 0 do
+    local count = math.min(most - #taken, math.max(1, math.floor(budget / size)))
+    local popped = redis.call('LPOP', KEYS[list], count)
+    if not popped then
+      break
+    end
+    local before = #taken
+    for index, entry in ipairs(popped) do
+      taken[before + index], budget = entry, budget - #entry
+    end
+  end
+  if #taken > 0 then
+    local claim = string.format('%s:%012x', LEASE, tag)
+    redis.call('HSET', HELD, claim, cmsgpack.pack(list, taken), claim .. ':marks', string.rep('.', #taken))
+    redis.call('ZADD', CLAIMS, 0, claim)
+    claims[#claims + 1], most, tag = taken, most - #taken, tag + #taken
+  end
+end
+
+check_keys()
+renew()
+local other, expiry = first_other_lease()
+if other and expiry <= now - allowance then
+  end_lease(other, 1)
+end
+promote_due()
+if is_suspect then
+  claim_from(SUSPECTS, budget)
+else
+  local size = largest('ready')
+  for list = TOP, 1, -1 do
+    claim_from(list, size)
+  end
+  if size > SMALL and redis.call('EXISTS', unpack(KEYS, 1, TOP)) == 0 then
+    redis.call('HDEL', SIZES, 'ready')
+  end
+end
+return { outlook(allowance), claims }

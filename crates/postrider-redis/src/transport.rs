@@ -1,0 +1,111 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use postrider_core::transport::{
+    Admin, Capabilities, Outage, Outgoing, QueueSpec, Subscription, Transport,
+};
+use postrider_core::{Error, ErrorKind, Result, Uuid};
+
+use crate::bells::Bells;
+use crate::link::Link;
+use crate::publish::{Bindings, publish};
+use crate::settings::Settings;
+use crate::subscription::RedisSubscription;
+use crate::{keys, scripts};
+
+pub struct RedisTransport(pub Arc<Shared>);
+
+pub struct Shared {
+    pub settings: Arc<Settings>,
+    pub outage: Arc<Outage>,
+    /// For publishes alone, since waiting for replicas holds up a connection.
+    pub publisher: Link,
+    pub consumer: Link,
+    /// For renewals and wake-ups. It is used only in the background, so no handler can block it.
+    pub keeper: Arc<Link>,
+    pub bells: Arc<Bells>,
+    pub bindings: Mutex<Arc<Bindings>>,
+    pub is_cluster: bool,
+}
+
+impl RedisTransport {
+    pub async fn open(settings: Settings) -> Result<Self> {
+        let (settings, outage) = (Arc::new(settings), Arc::default());
+        let link = || Link::new(&settings, &outage);
+        let (publisher, consumer, keeper) = (link(), link(), Arc::new(link()));
+        let is_cluster = publisher.home().await?.is_cluster;
+        check_layout(&publisher).await?;
+        let (bells, bindings) = (Bells::new(settings.clone(), keeper.clone()), Mutex::default());
+        Ok(Self(Arc::new(Shared {
+            settings,
+            outage,
+            publisher,
+            consumer,
+            keeper,
+            bells,
+            bindings,
+            is_cluster,
+        })))
+    }
+}
+
+async fn check_layout(link: &Link) -> Result<()> {
+    let mut call = scripts::LAYOUT.call(&[keys::LAYOUT]);
+    let in_use: String =
+        link.call(keys::LAYOUT, call.arg(keys::VERSION), Some(&scripts::LAYOUT)).await?;
+    if in_use != keys::VERSION.to_string() {
+        let (key, ours) = (keys::LAYOUT, keys::VERSION);
+        let cause = format!(
+            "the key {key} says that the layout is version {in_use:?}, and this build knows only \
+             version {ours}; upgrade Postrider"
+        );
+        return Err(Error::new(ErrorKind::Refused, cause));
+    }
+    Ok(())
+}
+
+#[async_trait]
+impl Transport for RedisTransport {
+    fn capabilities(&self) -> Capabilities {
+        let mut capabilities = Capabilities::new("redis");
+        capabilities.durable = true;
+        capabilities.timed_leases = true;
+        capabilities.exchanges = true;
+        capabilities.priorities = true;
+        capabilities
+    }
+
+    /// A queue is no more than its keys, which come and go with its messages.
+    async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
+        let Shared { consumer, settings, .. } = &*self.0;
+        check_layout(consumer).await?;
+        let key = keys::bindings(&settings.namespace);
+        let mut call = scripts::BIND.call(&[&key]);
+        call.arg(Uuid::now_v7().to_string());
+        for QueueSpec { name, bindings, .. } in queues {
+            for binding in bindings {
+                call.arg(Bindings::field(binding, name));
+            }
+        }
+        consumer.call(&key, &call, Some(&scripts::BIND)).await
+    }
+
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+        publish(&self.0, batch).await
+    }
+
+    async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
+        Ok(Box::new(RedisSubscription::open(self.0.clone(), &queue.name, lease).await?))
+    }
+
+    fn admin(&self) -> Option<&dyn Admin> {
+        Some(self)
+    }
+
+    async fn close(&self) {
+        let Shared { publisher, consumer, keeper, .. } = &*self.0;
+        [publisher, consumer, keeper].into_iter().for_each(Link::close);
+    }
+}

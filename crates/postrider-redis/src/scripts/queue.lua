@@ -2,8 +2,8 @@
 -- KEYS: the ready lists from rank 0 to 9, then those named below.
 -- ARGV: the channel, the lease, and its length; then each script's own.
 --
--- A claim is what one fetch took from one list. `held` has two fields for it: its entries, packed
--- once, and a mark for each, '.' while it is open. So neither a fetch nor an ack writes per message.
+-- A claim is what one fetch took from one list. Its entries are a list of their own, and `held` has
+-- where they came from and a mark for each, '.' while it is open. So an ack writes no entry.
 local TOP, SUSPECTS = 10, 11
 local DELAYED, DEAD, LEASES, CLAIMS, HELD, SIZES = unpack(KEYS, 12, 17)
 local CHANNEL, LEASE, LENGTH = ARGV[1], ARGV[2], tonumber(ARGV[3])
@@ -60,14 +60,18 @@ local function push(command, list, entries)
   end
 end
 
--- Returns the claim's list, its entries, and their size.
+-- It cannot be among KEYS, but it has their hash tag.
+local function claim_key(claim)
+  return CHANNEL .. ':claim:' .. claim
+end
+
+-- Returns the list that the claim came from, and its entries.
 local function load_claim(claim)
-  local packed = redis.call('HGET', HELD, claim)
-  local list, entries = cmsgpack.unpack(packed)
-  return list, entries, #packed
+  return tonumber(redis.call('HGET', HELD, claim)), redis.call('LRANGE', claim_key(claim), 0, -1)
 end
 
 local function drop_claim(claim)
+  redis.call('DEL', claim_key(claim))
   redis.call('HDEL', HELD, claim, claim .. ':marks')
   redis.call('ZREM', CLAIMS, claim)
 end
@@ -87,14 +91,14 @@ local function end_lease(lease, losses)
     end
     local marks, open = redis.call('HGET', HELD, claim .. ':marks'), {}
     if marks then
-      local list, entries, size = load_claim(claim)
+      local list, entries = load_claim(claim)
       for index = #entries, 1, -1 do
+        bytes = bytes + #entries[index]
         if marks:byte(index) == OPEN then
           open[#open + 1] = with_losses(entries[index], add)
         end
       end
       push('LPUSH', list, open)
-      bytes = bytes + size
     end
     drop_claim(claim)
     moved = moved + (marks and #marks or 1)

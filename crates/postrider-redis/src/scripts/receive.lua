@@ -47,7 +47,9 @@ local function claim_from(list, size)
   end
   if #taken > 0 then
     local claim = string.format('%s:%012x', LEASE, tag)
-    redis.call('HSET', HELD, claim, cmsgpack.pack(list, taken), claim .. ':marks', string.rep('.', #taken))
+    -- Packing them into one string would double the cost: Lua hashes each byte of a new string.
+    sliced('RPUSH', claim_key(claim), taken, 1, #taken)
+    redis.call('HSET', HELD, claim, list, claim .. ':marks', string.rep('.', #taken))
     redis.call('ZADD', CLAIMS, 0, claim)
     claims[#claims + 1], most, tag = taken, most - #taken, tag + #taken
   end

@@ -25,7 +25,7 @@ pub const TOP_LEVEL: u32 = 27;
 /// Passes on what goes to an exchange, and leaves the rest to `TO_QUEUE`.
 const DUE: &str = "postrider.delay.due";
 const TO_QUEUE: &str = "postrider.delay.queue";
-/// Keeps what has no queue any more. Unroutable, it would block the last level for everyone.
+/// Keeps what has no way on any more. Unroutable, it would block the last level for everyone.
 const UNROUTED: &str = "postrider.delay.unrouted";
 
 /// A quorum queue lets high priorities overtake low ones, and would make those late. So each of
@@ -66,14 +66,7 @@ impl Declarer<'_> {
         for level in 0..=top {
             let name = name(class, level);
             self.exchange(&name, ExchangeKind::Headers, None).await?;
-            let arguments = [
-                ("x-message-ttl", number(TICK_MILLIS << level)),
-                ("x-dead-letter-exchange", text(&below)),
-                ("x-dead-letter-strategy", text("at-least-once")),
-                // Without this, the strategy silently falls back to at most once.
-                ("x-overflow", text("reject-publish")),
-            ];
-            self.quorum_queue(&name, &arguments).await?;
+            self.waiting_room(&name, TICK_MILLIS << level, &below).await?;
             let when = |is_set| table([(&*bit(level), AMQPValue::Boolean(is_set))]);
             self.bind_queue(&name, &name, "", when(true)).await?;
             self.bind_exchange(&name, &below, when(false)).await?;
@@ -82,19 +75,42 @@ impl Declarer<'_> {
         Ok(())
     }
 
+    /// Each destination has a last queue of its own. One that is full or missing then holds up its
+    /// own messages there, where in a shared level it would block everyone's.
     pub async fn delay_to_queue(&mut self, queue: &str) -> Result<()> {
-        self.bind_queue(TO_QUEUE, queue, queue, table([])).await
+        let last = format!("postrider.due.{queue}");
+        self.waiting_room(&last, 1, "").await?;
+        self.bind_queue(TO_QUEUE, &last, queue, table([])).await
     }
 
-    /// The sink takes a copy, so that a subject that has lost its bindings blocks nothing.
+    /// The sink takes a copy, so that a subject that matches no binding blocks nothing.
     pub async fn delay_to_exchange(&mut self, exchange: &str) -> Result<()> {
-        let when = || table([(header::DELAY_TO, text(exchange))]);
-        self.bind_queue(DUE, SINK, "", when()).await?;
-        self.bind_exchange(DUE, exchange, when()).await
+        let last = format!("postrider.due-on.{exchange}");
+        self.exchange(&last, ExchangeKind::Fanout, None).await?;
+        self.bind_queue(&last, SINK, "", table([])).await?;
+        self.bind_exchange(&last, exchange, table([])).await?;
+        self.waiting_room(&last, 1, &last).await?;
+        self.bind_queue(DUE, &last, "", table([(header::DELAY_TO, text(exchange))])).await
     }
 
-    pub async fn delay_exits(&mut self) -> Result<()> {
-        self.quorum_queue(SINK, &[("x-message-ttl", number(1))]).await?;
+    /// A queue that passes each message on to the exchange `next` after `millis`.
+    async fn waiting_room(&mut self, name: &str, millis: u64, next: &str) -> Result<()> {
+        let arguments = [
+            ("x-message-ttl", number(millis)),
+            ("x-dead-letter-exchange", text(next)),
+            ("x-dead-letter-strategy", text("at-least-once")),
+            // Without this, the strategy silently falls back to at most once.
+            ("x-overflow", text("reject-publish")),
+        ];
+        self.quorum_queue(name, &arguments).await
+    }
+
+    pub async fn sink(&mut self) -> Result<()> {
+        self.quorum_queue(SINK, &[("x-message-ttl", number(1))]).await
+    }
+
+    async fn delay_exits(&mut self) -> Result<()> {
+        self.sink().await?;
         self.exchange(UNROUTED, ExchangeKind::Fanout, None).await?;
         self.quorum_queue(UNROUTED, &[]).await?;
         self.bind_queue(UNROUTED, UNROUTED, "", table([])).await?;

@@ -191,13 +191,15 @@ impl Received {
 
     /// How often it was lost, counting this delivery's share and what earlier copies carried over.
     pub fn lost(&self) -> u32 {
-        let now = self.number(header::DELIVERY_COUNT).unwrap_or(u32::from(self.redelivered));
+        let now =
+            if self.redelivered { self.number(header::DELIVERY_COUNT).unwrap_or(1) } else { 0 };
         self.number::<u32>(header::LOST).unwrap_or(0).saturating_add(now)
     }
 
     /// Whether it was lost in a queue that keeps no count, so that only a new copy can remember.
     pub fn is_uncounted(&self) -> bool {
-        self.redelivered && self.header(header::DELIVERY_COUNT).is_none()
+        // A count on a first delivery was left by some other queue, and would hide later losses.
+        self.redelivered == self.header(header::DELIVERY_COUNT).is_none()
     }
 
     /// The message as the runtime sees it. What another client left out is filled in.

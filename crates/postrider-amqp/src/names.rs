@@ -22,8 +22,13 @@ pub fn mirror(exchange: &str) -> String {
 }
 
 /// The limits on names keep each within AMQP's 255 bytes, and this never panics if one is not.
+/// lapin cannot send a NUL, which only the key of a nested table can still hold here.
 pub fn short(text: &str) -> ShortString {
-    ShortString::truncated(text)
+    ShortString::truncated(if text.contains('\0') {
+        text.replace('\0', "%00")
+    } else {
+        text.into()
+    })
 }
 
 pub mod header {

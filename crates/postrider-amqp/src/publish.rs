@@ -73,7 +73,7 @@ impl<'a> Dispatch<'a> {
     }
 
     /// A parcel for the queue that `need` names, and for no other.
-    pub async fn to_queue(
+    pub async fn pack_for_queue(
         &mut self,
         need: Need,
         queue: String,
@@ -98,7 +98,7 @@ impl<'a> Dispatch<'a> {
             Destination::Queue(queue) => {
                 let name = self.broker.qualify(queue);
                 let need = Need::Queue { name: name.clone(), prioritized: outgoing.prioritized };
-                return self.to_queue(need, name, message, outgoing.delay).await.map(Some);
+                return self.pack_for_queue(need, name, message, outgoing.delay).await.map(Some);
             }
         };
         if !self.meets(Need::Exchange(exchange.clone())).await? {

@@ -57,7 +57,7 @@ pub async fn send(live: &Live, parcels: Vec<Parcel>) -> Vec<Result<Fate>> {
         fates
             .extend(send_together(live, run).await.unwrap_or_else(|error| vec![Err(error); count]));
         if goes_alone && matches!(fates.last(), Some(Ok(_))) {
-            live.known.lock().insert(welcome);
+            live.known.lock().insert(welcome, Instant::now());
         }
     }
     fates
@@ -66,7 +66,7 @@ pub async fn send(live: &Live, parcels: Vec<Parcel>) -> Vec<Result<Fate>> {
 fn is_risky(live: &Live, parcel: &Parcel) -> bool {
     parcel.message.body.len() > LARGE_BODY
         || live.careful.load(Ordering::Relaxed) > 0
-        || !live.known.lock().contains(&Need::Welcome(parcel.exchange.clone()))
+        || !live.known.lock().contains_key(&Need::Welcome(parcel.exchange.clone()))
 }
 
 /// An outer error means that nothing was sent.

@@ -1,6 +1,7 @@
 //! Creates what is missing on the broker, and leaves alone what someone else has declared.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
@@ -53,20 +54,25 @@ impl Broker {
 
     /// Whether the need is met, after creating what can be. `publisher` remembers it if so.
     pub async fn ensure(&self, publisher: &Live, need: &Need) -> Result<bool> {
-        if publisher.known.lock().contains(need) {
+        // Nothing tells when a part of a delay's way is deleted, so it is looked at again and again.
+        let trusted_for = match need {
+            Need::DelayToExchange(_) => Duration::ZERO,
+            Need::DelayLevels { .. } | Need::DelayToQueue(_) => Duration::from_secs(5),
+            _ => Duration::MAX,
+        };
+        if publisher.known.lock().get(need).is_some_and(|since| since.elapsed() < trusted_for) {
             return Ok(true);
         }
         let mut declarer = self.declarer().await?;
         let is_met = declarer.meet(need).await.inspect_err(|_| publisher.known.lock().clear())?;
         declarer.finish();
-        // Nothing tells when a binding goes with a deleted queue or exchange, so none is trusted.
-        if is_met && !matches!(need, Need::DelayToQueue(_) | Need::DelayToExchange(_)) {
+        if is_met {
             let mut known = publisher.known.lock();
             // Names with placeholders have no end, and forgetting costs only a look.
             if known.len() >= 10_000 {
                 known.clear();
             }
-            known.insert(need.clone());
+            known.insert(need.clone(), Instant::now());
         }
         Ok(is_met)
     }
@@ -83,6 +89,7 @@ impl Declarer<'_> {
         self.user_queue(&queue, spec.prioritized).await?;
         self.quorum_queue(&names::dead(&queue), &[]).await?;
         self.quorum_queue(&names::suspects(&queue), &[]).await?;
+        let is_ahead = self.broker.settings.declare != Declare::Needed;
         for binding in &spec.bindings {
             let exchange = self.broker.qualify(&binding.exchange);
             let mirror = names::mirror(&exchange);
@@ -91,12 +98,15 @@ impl Declarer<'_> {
             }
             self.bind_queue(&exchange, &queue, &binding.pattern, table([])).await?;
             if self.may_declare() {
+                self.sink().await?;
                 self.exchange(&mirror, ExchangeKind::Topic, None).await?;
                 self.bind_queue(&mirror, SINK, &binding.pattern, table([])).await?;
             }
-            self.delay_to_exchange(&exchange).await?;
+            if is_ahead {
+                self.delay_to_exchange(&exchange).await?;
+            }
         }
-        self.delay_to_queue(&queue).await
+        if is_ahead { self.delay_to_queue(&queue).await } else { Ok(()) }
     }
 
     /// Creates or checks every delay level, in the modes where none is created on demand.
@@ -115,14 +125,29 @@ impl Declarer<'_> {
         Ok(if_found(found)?.map(|queue| queue.message_count().into()))
     }
 
-    /// Whether the broker might delete the queue when its last consumer is cancelled.
+    /// Whether the broker might delete the queue when its last consumer is cancelled. It fails for a
+    /// stream, where each new consumer would skip to the end, and each copy would reach every reader.
     pub async fn may_auto_delete(&mut self, queue: &str, prioritized: bool) -> Result<bool> {
         if !self.may_declare() {
             return Ok(true);
         }
         // The broker compares the flags before the arguments, and names the first that differs.
         let differs = self.create(queue, self.arguments(prioritized)).await?.err();
-        Ok(differs.is_some_and(|error| !error.to_string().contains("arg 'x-")))
+        let Some(complaint) = differs.map(|error| error.to_string()) else { return Ok(false) };
+        if !complaint.contains("arg 'x-") {
+            return Ok(true);
+        }
+        let as_stream = self.create(queue, table([("x-queue-type", text("stream"))])).await?;
+        let only_streams_have = |error: lapin::Error| {
+            ["'x-max-age'", "'x-stream-"].iter().any(|name| error.to_string().contains(name))
+        };
+        if as_stream.map_or_else(only_streams_have, |()| true) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("{queue:?} is a stream, and a worker needs a queue"),
+            ));
+        }
+        Ok(false)
     }
 
     /// A queue of our own.
@@ -231,7 +256,15 @@ impl Declarer<'_> {
                     error,
                 ))
             }
-            Some(PRECONDITION_FAILED) if complaint.contains("inequivalent") => Ok(()),
+            Some(PRECONDITION_FAILED) if complaint.contains("inequivalent") => {
+                if prioritized && !complaint.contains("'x-max-priority'") {
+                    tracing::warn!(
+                        queue = name,
+                        "the broker does not tell whether this queue orders by priority"
+                    );
+                }
+                Ok(())
+            }
             _ if exists => Ok(()),
             _ => Err(refused(error)),
         }

@@ -25,11 +25,10 @@ impl Transport for AmqpTransport {
 
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
         let mut declarer = self.0.declarer().await?;
-        declarer.delay_exits().await?;
+        declarer.levels_ahead().await?;
         for queue in queues {
             declarer.worker_queue(queue).await?;
         }
-        declarer.levels_ahead().await?;
         declarer.finish();
         Ok(())
     }

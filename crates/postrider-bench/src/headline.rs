@@ -66,8 +66,13 @@ pub async fn drain(bus: &Bus, messages: usize) -> Result<f64, BoxError> {
         }
     });
     let started = Instant::now();
-    bus.worker("bench").consumer(consumer).run_until(progress.1.notified()).await?;
+    let worker = bus.worker("bench").consumer(consumer).start().await?;
+    progress.1.notified().await;
+    while worker.stats().acked < messages as u64 {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
     let rate = rate(messages, started);
+    worker.shutdown().await?;
 
     let (handled, left) = (progress.0.load(Ordering::Relaxed), bus.admin().counts("bench").await?);
     if handled != messages || left.ready + left.dead > 0 {

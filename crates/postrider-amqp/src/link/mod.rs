@@ -6,7 +6,7 @@ mod repair;
 mod socket;
 pub mod tls;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
@@ -51,8 +51,8 @@ pub struct Live {
     pub version: Version,
     confirms: bool,
     spare: Mutex<Vec<Channel>>,
-    /// What has been seen to exist, or to work.
-    pub known: Mutex<HashSet<Need>>,
+    /// What has been seen to exist, or to work, and when.
+    pub known: Mutex<HashMap<Need, Instant>>,
     /// How many of the next messages go one at a time, to find one that closes the channel.
     pub careful: AtomicUsize,
     /// The queues that have lately refused a message, and since when.

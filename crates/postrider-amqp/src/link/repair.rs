@@ -3,6 +3,7 @@
 //! RabbitMQ passes on any bytes in a routing key, a property or a header's name. lapin drops the
 //! connection if they are not UTF-8, or if tables nest too deeply, and the same message would then
 //! do so again for ever. So such bytes become `%FF` escapes here, and such tables become null.
+//! A NUL is escaped too, since lapin could not publish it again in a retry.
 
 use std::io::{self, Write};
 use std::sync::{Arc, OnceLock};
@@ -117,12 +118,12 @@ impl<'a> Copy<'a, '_> {
 
     fn short_string(&mut self) -> Option<()> {
         let size = usize::from(*self.rest.first()?);
-        if str::from_utf8(self.rest.get(1..=size)?).is_ok() {
+        if str::from_utf8(self.rest.get(1..=size)?).is_ok_and(|text| !text.contains('\0')) {
             return self.plain(1 + size).map(drop);
         }
         let mut escaped = Vec::new();
         for chunk in self.take(1 + size)?[1..].utf8_chunks() {
-            escaped.extend_from_slice(chunk.valid().as_bytes());
+            escaped.extend_from_slice(chunk.valid().replace('\0', "%00").as_bytes());
             chunk.invalid().iter().try_for_each(|byte| write!(escaped, "%{byte:02X}")).ok()?;
         }
         let size = str::from_utf8(&escaped).ok()?.floor_char_boundary(255);
@@ -232,6 +233,7 @@ mod tests {
             repaired(&header(b"\x02k\xfft\x01", b"\xc3(")).0,
             header(b"\x04k%FFt\x01", b"%C3(")
         );
+        assert_eq!(repaired(&header(b"", b"a\0")).0, header(b"", b"a%00"));
         assert_eq!(repaired(&header(b"", &[0xff; 255])).0, header(b"", &b"%FF".repeat(85)));
     }
 }

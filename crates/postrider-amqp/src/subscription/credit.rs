@@ -20,6 +20,9 @@ const SLOW: Duration = Duration::from_secs(1);
 pub struct Credit {
     /// That of the present consumer, or 0 if there is none.
     prefetch: usize,
+    /// The last tag before the present consumer, and how many of its own are stuck.
+    began_after: u64,
+    stuck: usize,
     /// The first window, which is the concurrency.
     least: usize,
     /// The slow messages of earlier consumers, which count against the window: how many are left,
@@ -41,6 +44,16 @@ impl Credit {
         let freed = tags.iter().filter(|tag| **tag <= self.inherited.1).count();
         self.inherited.0 = self.inherited.0.saturating_sub(freed);
         freed > 0
+    }
+
+    pub fn note_stuck(&mut self, tag: u64) {
+        self.stuck += usize::from(tag > self.began_after);
+        self.note_acks(&[tag]);
+    }
+
+    /// Whether the broker can push nothing more until an ack.
+    pub fn is_used_up(&self, ledger: &Ledger) -> bool {
+        ledger.count_after(self.began_after) >= self.prefetch
     }
 
     /// How many messages the subscription should hold, for a runtime that wants `window`.
@@ -66,14 +79,14 @@ impl Credit {
             self.oversized_since.is_some_and(|since| is_idle || since.elapsed() > SLOW);
         let is_stuck = |first: &u64| ledger.older_than(SLOW).any(|tag| tag == *first);
         let is_hoarding = ledger.len() > limit && ledger.waiting.front().is_some_and(is_stuck);
-        is_short || stays_oversized || is_hoarding
+        is_short || stays_oversized || is_hoarding || self.stuck * 2 > self.prefetch
     }
 
     /// The prefetch for the next consumer, now that the last has been cancelled.
     pub fn renew(&mut self, limit: usize, at_least: usize, ledger: &Ledger) -> u16 {
         self.inherited = ledger.older_than(SLOW).fold((0, 0), |(count, _), tag| (count + 1, tag));
         self.prefetch = limit.saturating_sub(self.inherited.0).clamp(at_least, u16::MAX.into());
-        self.oversized_since = None;
+        (self.oversized_since, self.began_after, self.stuck) = (None, ledger.last_tag(), 0);
         self.prefetch as u16
     }
 }

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::Consumer;
 use lapin::message::Delivery;
-use postrider_core::transport::{Action, Demand, Incoming, Lane, Settlement, in_background};
+use postrider_core::transport::{Demand, Incoming, Lane, in_background};
 use postrider_core::{Error, Result};
 
 use super::ledger::Held;
 use super::{Shared, State};
 use crate::message::Received;
 use crate::names::short;
+
+const LULL: Duration = Duration::from_millis(50);
 
 impl State {
     fn admit(
@@ -24,7 +26,8 @@ impl State {
     ) -> (u64, Arc<Received>) {
         let (tag, message) = (delivery.delivery_tag, Arc::new(Received::new(delivery)));
         self.credit.note_arrival(message.size());
-        self.ledger.add(tag, Held { message: message.clone(), lane, arrived_at, is_moving: false });
+        self.ledger.add(tag, message.clone(), lane, arrived_at);
+        self.active_at = Some(arrived_at);
         (tag, message)
     }
 
@@ -96,11 +99,7 @@ impl Shared {
         if tags.is_empty() {
             return Ok(());
         }
-        self.start_moves(
-            tags.iter().map(|&tag| Settlement { tag, action: Action::Release }).collect(),
-            false,
-        )
-        .await?;
+        self.hand_back(tags.iter().copied(), false).await?;
         let ledger = &mut self.state.lock().ledger;
         let failed = tags.into_iter().filter_map(|tag| {
             ledger.get(tag).filter(|held| !held.is_moving).map(|held| (tag, held.message.clone()))
@@ -142,21 +141,21 @@ impl Shared {
 
     async fn resize(self: Arc<Self>, limit: usize) -> Result<()> {
         let _resizing = self.resizing.lock().await;
+        let no_acks = self.acking.lock().await;
+        self.await_lull().await;
         let old = self.state.lock().consumer.take();
         // Some queues are deleted with their last consumer, so one stands in during the change.
         let needs_stand_in = self.may_auto_delete && limit > 0 && old.is_some();
         let stand_in = if needs_stand_in { Some(self.consume(1).await?) } else { None };
         self.cancel(old).await?;
+        drop(no_acks);
 
         let surplus = {
             let ledger = &mut self.state.lock().ledger;
             let keep = ledger.waiting.len().saturating_sub(ledger.len().saturating_sub(limit));
             ledger.waiting.split_off(keep)
         };
-        self.settle(
-            surplus.into_iter().map(|tag| Settlement { tag, action: Action::Release }).collect(),
-        )
-        .await?;
+        self.hand_back(surplus, true).await?;
 
         let prefetch = {
             let State { credit, ledger, .. } = &mut *self.state.lock();
@@ -166,6 +165,22 @@ impl Shared {
         self.cancel(stand_in).await?;
         self.state.lock().consumer = new;
         Ok(())
+    }
+
+    /// A quorum queue counts as lost what is on its way to a consumer that is cancelled. With acks
+    /// held back, deliveries end when the prefetch is full or the queue is empty.
+    async fn await_lull(&self) {
+        let started = Instant::now();
+        while self.take_in_now().is_ok() && started.elapsed() < LULL * 10 {
+            let is_over = {
+                let State { credit, ledger, active_at, .. } = &*self.state.lock();
+                credit.is_used_up(ledger) || active_at.is_none_or(|at| at.elapsed() > LULL)
+            };
+            if is_over {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// The broker makes up the tag, since using one twice kills a 3.10 connection.

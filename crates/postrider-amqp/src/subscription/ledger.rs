@@ -23,14 +23,17 @@ pub struct Ledger {
     early: BTreeSet<u64>,
     /// The open tag that acks are waiting behind, and since when.
     obstacle: Option<(u64, Instant)>,
+    stuck: usize,
 }
 
 pub struct Held {
     pub message: Arc<Received>,
     pub lane: Lane,
-    pub arrived_at: Instant,
+    arrived_at: Instant,
     /// Whether its copy is being published.
     pub is_moving: bool,
+    /// Whether its copy has failed, or is taking long. It then counts against no window.
+    is_stuck: bool,
 }
 
 /// The frames that ack some tags.
@@ -40,9 +43,16 @@ pub struct Acks {
     pub singly: Vec<u64>,
 }
 
+impl Held {
+    pub fn is_stuck(&self) -> bool {
+        self.is_stuck
+    }
+}
+
 impl Ledger {
-    pub fn add(&mut self, tag: u64, held: Held) {
-        self.held.insert(tag, held);
+    pub fn add(&mut self, tag: u64, message: Arc<Received>, lane: Lane, arrived_at: Instant) {
+        self.held
+            .insert(tag, Held { message, lane, arrived_at, is_moving: false, is_stuck: false });
         self.note_arrival(tag);
     }
 
@@ -54,20 +64,39 @@ impl Ledger {
         self.held.contains_key(&tag)
     }
 
+    /// How many are held and not stuck.
     pub fn len(&self) -> usize {
-        self.held.len()
+        self.held.len() - self.stuck
+    }
+
+    /// Returns whether that is news.
+    pub fn mark_stuck(&mut self, tag: u64) -> bool {
+        let is_news =
+            self.get(tag).is_some_and(|held| !std::mem::replace(&mut held.is_stuck, true));
+        self.stuck += usize::from(is_news);
+        is_news
+    }
+
+    /// How many of those that came after `tag` are held.
+    pub fn count_after(&self, tag: u64) -> usize {
+        self.held.range(tag + 1..).count()
+    }
+
+    pub fn last_tag(&self) -> u64 {
+        self.early.last().copied().unwrap_or(self.arrived_through)
     }
 
     pub fn tags(&self) -> std::vec::IntoIter<u64> {
         self.held.keys().copied().collect::<Vec<_>>().into_iter()
     }
 
-    /// The tags that have been held for at least `age`, oldest first.
+    /// The tags that have been held for at least `age` and are not stuck, oldest first.
     pub fn older_than(&self, age: Duration) -> impl Iterator<Item = u64> {
         let now = Instant::now();
         self.held
             .iter()
             .take_while(move |(_, held)| now - held.arrived_at >= age)
+            .filter(|(_, held)| !held.is_stuck)
             .map(|(tag, _)| *tag)
     }
 
@@ -90,7 +119,9 @@ impl Ledger {
 
     /// Forgets the tags, and leaves in `tags` those that were held.
     pub fn remove(&mut self, tags: &mut Vec<u64>) {
-        tags.retain(|tag| self.held.remove(tag).is_some());
+        tags.retain(|tag| {
+            self.held.remove(tag).inspect(|held| self.stuck -= usize::from(held.is_stuck)).is_some()
+        });
     }
 
     /// One ack covers the removed `tags` up to the first that is still held. Those behind it are
@@ -124,10 +155,7 @@ mod tests {
             let delivery =
                 lapin::message::Delivery::mock(tag, "".into(), "".into(), false, Vec::new());
             let message = Arc::new(Received::new(delivery));
-            ledger.add(
-                tag,
-                Held { message, lane: Lane::Main, arrived_at: Instant::now(), is_moving: false },
-            );
+            ledger.add(tag, message, Lane::Main, Instant::now());
         }
         ledger
     }

@@ -9,13 +9,13 @@ mod settle;
 
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use lapin::Channel;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Action, Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, in_background,
+    Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, in_background,
 };
 use postrider_core::{Error, Result, Text};
 use tokio::sync::Notify;
@@ -25,6 +25,8 @@ use self::ledger::Ledger;
 use crate::broker::Broker;
 use crate::error::convert;
 use crate::names::{self, short};
+
+const LAST_ACKS: Duration = Duration::from_millis(150);
 
 pub struct AmqpSubscription(Arc<Shared>);
 
@@ -50,7 +52,10 @@ struct State {
     consumer: Option<lapin::Consumer>,
     ledger: Ledger,
     credit: Credit,
-    complained_at: Option<std::time::Instant>,
+    /// When a delivery last came, or an ack went.
+    active_at: Option<Instant>,
+    stuck_tried_at: Option<Instant>,
+    complained_at: Option<Instant>,
 }
 
 impl AmqpSubscription {
@@ -133,7 +138,7 @@ impl Subscription for AmqpSubscription {
     }
 
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()> {
-        self.0.settle(batch.clone()).await?;
+        self.0.settle(batch).await?;
         let state = self.0.state.lock();
         batch.retain(|settlement| state.ledger.holds(settlement.tag));
         Ok(())
@@ -142,9 +147,13 @@ impl Subscription for AmqpSubscription {
     async fn close(&self) -> Result<()> {
         self.0.set_window(0).await?;
         let held = self.0.state.lock().ledger.tags();
-        self.0
-            .settle(held.map(|tag| Settlement { tag, action: Action::Release }).collect())
-            .await?;
+        self.0.hand_back(held, true).await?;
+        // Acks are never confirmed, and a closing channel drops those that it has not passed on.
+        let active_at = self.0.state.lock().active_at;
+        tokio::time::sleep(
+            active_at.map_or(Duration::ZERO, |at| LAST_ACKS.saturating_sub(at.elapsed())),
+        )
+        .await;
         self.0.channel.close(200, short("closed")).await.map_err(|error| self.0.failure(error))
     }
 }

@@ -4,7 +4,7 @@
 //! A hand-back is a copy too: the broker would count a plain requeue as it counts a crash.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use postrider_core::transport::{Action, Lane, Settlement, background, in_background};
@@ -18,9 +18,10 @@ use crate::publish::Dispatch;
 use crate::send::{Fate, Parcel, in_order};
 use crate::topology::Need;
 
-/// How long a settlement waits for its copies. During an alarm they are not confirmed, and the
-/// acks that end the alarm must not wait for them.
-const COPY_WAIT: Duration = Duration::from_secs(3);
+/// How long a settlement waits for its copies, and how often those that are stuck are tried again.
+/// During an alarm none is confirmed, and the acks that end the alarm must not wait for them.
+const COPY_WAIT: Duration = Duration::from_millis(300);
+const HAND_BACK_WAIT: Duration = Duration::from_secs(3);
 
 struct Move {
     settlement: Settlement,
@@ -30,38 +31,63 @@ struct Move {
 
 impl Shared {
     /// What is still held afterwards has not been settled.
-    pub(super) async fn settle(self: &Arc<Self>, mut batch: Vec<Settlement>) -> Result<()> {
+    pub(super) async fn settle(self: &Arc<Self>, batch: &[Settlement]) -> Result<()> {
         self.check_alive()?;
-        let acked = batch.extract_if(.., |settlement| matches!(settlement.action, Action::Ack));
-        let mut acked = acked.map(|settlement| settlement.tag).collect();
+        let is_ack = |settlement: &&Settlement| matches!(settlement.action, Action::Ack);
+        let mut acked = batch.iter().filter(is_ack).map(|settlement| settlement.tag).collect();
         self.state.lock().ledger.keep_due(&mut acked);
         if !acked.is_empty() {
             let shared = self.clone();
             in_background(async move { shared.ack(acked).await }).await?;
         }
-        self.start_moves(batch, true).await
+        self.start_moves(batch.iter().filter(|one| !is_ack(one)).collect(), true, COPY_WAIT).await
     }
 
-    /// With `or_requeue`, a hand-back whose copy fails falls back to a plain requeue.
-    pub(super) async fn start_moves(
+    /// With `or_requeue`, a message whose copy fails falls back to a plain requeue.
+    pub(super) async fn hand_back(
         self: &Arc<Self>,
-        batch: Vec<Settlement>,
+        tags: impl IntoIterator<Item = u64>,
         or_requeue: bool,
+    ) -> Result<()> {
+        let batch: Vec<_> =
+            tags.into_iter().map(|tag| Settlement { tag, action: Action::Release }).collect();
+        self.start_moves(batch.iter().collect(), or_requeue, HAND_BACK_WAIT).await
+    }
+
+    async fn start_moves(
+        self: &Arc<Self>,
+        batch: Vec<&Settlement>,
+        or_requeue: bool,
+        wait: Duration,
     ) -> Result<()> {
         let keeper = background()?;
         let moves: Vec<_> = {
-            let ledger = &mut self.state.lock().ledger;
+            let State { ledger, stuck_tried_at, .. } = &mut *self.state.lock();
+            let tries_stuck = has_passed(stuck_tried_at, COPY_WAIT);
             let moves = batch.into_iter().filter_map(|settlement| {
-                let held = ledger.get(settlement.tag).filter(|held| !held.is_moving)?;
+                let held = ledger
+                    .get(settlement.tag)
+                    .filter(|held| !held.is_moving && (tries_stuck || !held.is_stuck()))?;
                 held.is_moving = true;
-                Some(Move { settlement, message: held.message.clone(), lane: held.lane })
+                Some(Move {
+                    settlement: settlement.clone(),
+                    message: held.message.clone(),
+                    lane: held.lane,
+                })
             });
             moves.collect()
         };
         if moves.is_empty() {
             return Ok(());
         }
-        match timeout(COPY_WAIT, keeper.spawn(self.clone().carry_out(moves, or_requeue))).await {
+        let tags: Vec<_> = moves.iter().map(|one| one.settlement.tag).collect();
+        let ended = timeout(wait, keeper.spawn(self.clone().carry_out(moves, or_requeue))).await;
+        let State { ledger, credit, .. } = &mut *self.state.lock();
+        for tag in tags.into_iter().filter(|tag| ledger.mark_stuck(*tag)) {
+            credit.note_stuck(tag);
+            self.short_of_credit.notify_one();
+        }
+        match ended {
             Ok(Ok(result)) => result,
             Ok(Err(error)) => Err(Error::unavailable(format!("a background task failed: {error}"))),
             Err(_) => Ok(()),
@@ -89,7 +115,9 @@ impl Shared {
                 }
             }
         }
-        if let Some(error) = cause.filter(|_| self.may_complain()) {
+        if let Some(error) = cause
+            .filter(|_| has_passed(&mut self.state.lock().complained_at, Duration::from_secs(30)))
+        {
             tracing::warn!(queue = &*self.name, %error, "cannot publish a message's copy; it stays unacked");
         }
         self.ack(copied).await?;
@@ -128,7 +156,7 @@ impl Shared {
         } else {
             Need::SideQueue(queue.clone())
         };
-        dispatch.to_queue(need, queue, message, wait).await
+        dispatch.pack_for_queue(need, queue, message, wait).await
     }
 
     async fn ack(&self, mut tags: Vec<u64>) -> Result<()> {
@@ -164,16 +192,19 @@ impl Shared {
 
     /// Takes the tags out of the books, and leaves in `tags` those that were in them.
     fn strike(&self, tags: &mut Vec<u64>) {
-        let State { ledger, credit, .. } = &mut *self.state.lock();
+        let State { ledger, credit, active_at, .. } = &mut *self.state.lock();
         ledger.remove(tags);
+        if !tags.is_empty() {
+            *active_at = Some(Instant::now());
+        }
         if credit.note_acks(tags) {
             self.short_of_credit.notify_one();
         }
     }
+}
 
-    fn may_complain(&self) -> bool {
-        let last = &mut self.state.lock().complained_at;
-        let is_time = last.is_none_or(|last| last.elapsed() > Duration::from_secs(30));
-        is_time.then(|| *last = Some(std::time::Instant::now())).is_some()
-    }
+/// Whether `period` has passed since this last returned `true`.
+fn has_passed(last: &mut Option<Instant>, period: Duration) -> bool {
+    let is_time = last.is_none_or(|last| last.elapsed() > period);
+    is_time.then(|| *last = Some(Instant::now())).is_some()
 }

@@ -49,6 +49,7 @@ async fn input_past_a_limit_is_refused_with_the_cause(fx: Fixture) {
         (plain().expiration(Duration::MAX), ErrorKind::TooLarge, "the expiration"),
         (plain().message_id("i".repeat(256)), ErrorKind::TooLarge, "the message id"),
         (plain().to_queue("q".repeat(151)), ErrorKind::Invalid, "the limit is 150"),
+        (plain().correlation_id("a\0"), ErrorKind::Invalid, "the correlation id holds a NUL"),
         (plain().to_queue(""), ErrorKind::Invalid, "empty"),
         (plain().to_exchange("e").subject("s".repeat(256)), ErrorKind::Invalid, "the limit is 255"),
         (plain().subject("s"), ErrorKind::Invalid, "needs an exchange"),

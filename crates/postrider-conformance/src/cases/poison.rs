@@ -143,8 +143,18 @@ async fn a_directory_keeps_each_poison_message_apart_whatever_its_id(fx: Fixture
         .on_poison(PoisonToDirectory::new(&directory));
     let worker = worker.start().await.unwrap();
     let long = "é".repeat(127);
-    let ids =
-        ["../../escape", "/etc/escape", "..", "CON", "a\0b", &long, "same", "same", "same", "SAME"];
+    let ids = [
+        "../../escape",
+        "/etc/escape",
+        "..",
+        "CON",
+        "a\n\\b",
+        &long,
+        "same",
+        "same",
+        "same",
+        "SAME",
+    ];
     let raw = |(index, id): (u8, &str)| {
         let mut raw = RawMessage::bytes(vec![0xff, index])
             .header("binary", postrider::Value::Bytes(vec![0xfe].into()));

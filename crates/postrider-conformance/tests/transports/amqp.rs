@@ -31,6 +31,9 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         )
         .case(target, "a_high_priority_does_not_hold_up_a_delay", delayed_priorities)
         .case(target, "a_classic_queue_counts_lost_messages_too", classic_losses)
+        .case(target, "a_full_queue_holds_up_no_other_delay", full_destination)
+        .case(target, "a_stream_is_refused", stream)
+        .heavy_case(target, "stopping_on_a_backlog_repeats_and_blames_nothing", clean_stops)
 }
 
 /// Another client on the fixture's broker.
@@ -407,5 +410,60 @@ async fn classic_losses(fx: Fixture) {
         })
         .await;
         assert_eq!(lost, Some(expected));
+    }
+}
+
+async fn full_destination(fx: Fixture) {
+    let outsider = Outsider::join(&fx).await;
+    let full = [
+        ("x-max-length", AMQPValue::LongInt(1)),
+        ("x-overflow", AMQPValue::LongString("reject-publish".into())),
+    ];
+    outsider.queue("full", QueueDeclareOptions::durable(), arguments(full)).await;
+    let (consumer, seen) = recorder::<Job>();
+    fx.bus
+        .worker("test")
+        .consumer(consumer.clone().queue("full").bind("work", "#"))
+        .declare()
+        .await
+        .unwrap();
+    let delayed = |ids| fx.bus.publish_all(&jobs(ids)).delay(Duration::from_millis(100));
+    delayed(0..60).to_queue("full").await.unwrap();
+    delayed(0..60).to_exchange("work").await.unwrap();
+    let worker = fx.start(consumer).await;
+    delayed(60..61).await.unwrap();
+    assert_eq!(seen.next().await, job(60));
+    fx.finish(worker, "jobs", 0).await;
+}
+
+async fn stream(fx: Fixture) {
+    let stream = arguments([("x-queue-type", AMQPValue::LongString("stream".into()))]);
+    Outsider::join(&fx).await.queue("jobs", QueueDeclareOptions::durable(), stream).await;
+    let error = fx.bus.worker("test").consumer(recorder::<Job>().0).start().await.unwrap_err();
+    assert!(error.to_string().contains("is a stream"), "{error}");
+}
+
+async fn clean_stops(fx: Fixture) {
+    fx.bus.publish_all(&jobs(0..20_000)).await.unwrap();
+    let (consumer, seen) = recorder::<Job>();
+    let mut handled = Vec::new();
+    for _ in 0..8 {
+        let worker = fx.start(consumer.clone()).await;
+        handled.extend(seen.take(600).await);
+        worker.shutdown().await.unwrap();
+        handled.extend(seen.rest());
+    }
+    let spec = postrider::transport::QueueSpec::new("jobs");
+    let rest = fx.bus.transport().subscribe(&spec, Duration::from_secs(30)).await.unwrap();
+    assert_eq!(handled.len() as u64 + fx.counts("jobs").await.ready, 20_000);
+    rest.set_window(20_000).await.unwrap();
+    let demand =
+        postrider::transport::Demand::new(postrider::transport::Lane::Main, 20_000, usize::MAX);
+    let mut left = 20_000 - handled.len();
+    while left > 0 {
+        postrider_conformance::soon("the rest", rest.wait()).await.unwrap();
+        let messages = rest.receive(demand).await.unwrap();
+        assert!(messages.iter().all(|message| message.lost == 0));
+        left -= messages.len();
     }
 }

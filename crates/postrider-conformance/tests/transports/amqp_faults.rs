@@ -201,16 +201,16 @@ async fn alarm(server: &Server, url: &str) {
 
     let (probe, seen) = Probe::pair();
     let work = move |job: Job, delivery: Delivery| async move {
-        if job.id < 40 && job.id.is_multiple_of(2) && delivery.attempt() == 1 {
+        if job.id.is_multiple_of(2) && delivery.attempt() == 1 {
             return Outcome::Requeue;
         }
         probe.record(job.id);
         Outcome::Ack
     };
     let worker = bus.worker("test").handler(work).start().await.unwrap();
-    seen.take(2980).await;
-    eventually("the acks", async || worker.stats().acked == 2980).await;
+    seen.take(1500).await;
+    eventually("the acks", async || worker.stats().acked == 1500).await;
     server.control(&["set_vm_memory_high_watermark", "0.6"]);
-    assert_eq!(seen.sorted(20).await, (0..40).step_by(2).collect::<Vec<_>>());
+    assert!(seen.sorted(1500).await.into_iter().eq((0..3000).step_by(2)));
     worker.shutdown().await.unwrap();
 }

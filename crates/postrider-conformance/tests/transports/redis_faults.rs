@@ -170,7 +170,8 @@ async fn idle(_: Fixture) {
     wait(1000).await;
     let before = field("commandstats", "cmdstat_evalsha:calls=");
     wait(2000).await;
-    assert!(field("commandstats", "cmdstat_evalsha:calls=") - before <= 6);
+    let calls = field("commandstats", "cmdstat_evalsha:calls=") - before;
+    assert!(calls <= 6, "{calls} scripts ran");
     assert!(field("clients", "connected_clients:") <= 6);
 }
 

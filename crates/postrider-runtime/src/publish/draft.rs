@@ -121,7 +121,11 @@ fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {
         ("the content type", &properties.content_type),
         ("the content encoding", &properties.content_encoding),
     ] {
-        at_most(property, text.as_deref().map_or(0, str::len), limits::PROPERTY_BYTES, " bytes")?;
+        let text = text.as_deref().unwrap_or_default();
+        at_most(property, text.len(), limits::PROPERTY_BYTES, " bytes")?;
+        if text.contains('\0') {
+            return Err(Error::invalid(format!("{property} holds a NUL character")));
+        }
     }
     at_most("the delay", outgoing.delay, limits::DELAY, " (one year)")?;
     let expiration = properties.expiration.unwrap_or_default();

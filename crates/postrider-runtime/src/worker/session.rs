@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use postrider_core::transport::{
@@ -22,7 +23,10 @@ use crate::handler::Scope;
 /// What a result weighs against the pool's bound, besides any envelope in it.
 const RESULT_WEIGHT: usize = 1024;
 
-const EXIT_WAIT: std::time::Duration = std::time::Duration::from_secs(2);
+/// How soon results that the transport has put off are offered again.
+const OFFER_AGAIN: Duration = Duration::from_millis(20);
+
+const EXIT_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
     pub queue: Arc<QueueContext>,
@@ -206,7 +210,7 @@ impl Session {
             match settled {
                 Ok(()) if pending.settlements.is_empty() => backoff = Backoff::default(),
                 // Some must wait, but new results need not wait with them.
-                Ok(()) => drop(timeout(backoff.next_wait(), self.changed.notified()).await),
+                Ok(()) => drop(timeout(OFFER_AGAIN, self.changed.notified()).await),
                 Err(error) => {
                     self.note_failure(&error);
                     if self.lost.is_cancelled() {

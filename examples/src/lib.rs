@@ -64,5 +64,7 @@ mod manual {
         messages: "../../docs/messages.md",
         workers: "../../docs/workers.md",
         failures: "../../docs/failures.md",
+        columns: "../../docs/columns.md",
+        outbox: "../../docs/outbox.md",
     }
 }

@@ -20,10 +20,16 @@ fn main() -> ExitCode {
         ("sqlite", sqlite),
         ("amqp", server("POSTRIDER_TEST_AMQP_URL")),
         ("redis", server("POSTRIDER_TEST_REDIS_URL")),
+        ("postgres", server("POSTRIDER_TEST_POSTGRES_URL")),
+        ("mysql", server("POSTRIDER_TEST_MYSQL_URL")),
     ] {
         trials.push(trial(format!("{name}::orders"), &url, orders_survive_a_killed_worker));
         trials.push(trial(format!("{name}::subjects"), &url, subjects_shows_each_outcome));
         trials.push(trial(format!("{name}::poison"), &url, poison_is_written_repaired_and_paid));
+        trials.push(trial(format!("{name}::outbox"), &url, outbox_books_once));
+        if !matches!(name, "amqp" | "redis") {
+            trials.push(trial(format!("{name}::weekday"), &url, weekday_builds_each_report));
+        }
     }
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }
@@ -113,6 +119,18 @@ async fn poison_is_written_repaired_and_paid(url: &str) {
     {
         assert!(printed.contains(line), "{printed}");
     }
+}
+
+async fn outbox_books_once(url: &str) {
+    let (succeeded, printed, errors) = output("outbox", &[url]).await;
+    assert!(succeeded, "{errors}");
+    let booked: Vec<_> = printed.lines().filter(|line| line.contains("booked")).collect();
+    assert_eq!(booked, ["order 1 is booked", "order 1 is booked already"]);
+}
+
+async fn weekday_builds_each_report(url: &str) {
+    let (succeeded, printed, errors) = output("weekday", &[url]).await;
+    assert!(succeeded && printed.lines().count() == 3, "{printed}{errors}");
 }
 
 /// `POSTRIDER_TEST_ORDERS` sets the size of the run.

@@ -7,8 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider::transport::{
-    Action, Admin, Capabilities, Demand, Incoming, Outgoing, QueueSpec, Settlement, Subscription,
-    Transport,
+    Action, Admin, Capabilities, Condition, Demand, Incoming, Outgoing, QueueSpec, Settlement,
+    Subscription, Transport,
 };
 use postrider::{Bus, Error, Result, UnixMillis};
 use tokio::sync::watch;
@@ -209,6 +209,10 @@ impl Subscription for Tapped {
 
     async fn has_suspects(&self) -> Result<bool> {
         self.pass().await?.has_suspects().await
+    }
+
+    async fn set_filter(&self, condition: &Condition) -> Result<()> {
+        self.pass().await?.set_filter(condition).await
     }
 
     async fn set_window(&self, messages: usize) -> Result<()> {

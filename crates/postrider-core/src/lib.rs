@@ -3,6 +3,7 @@
 //! Programs depend on the `postrider` crate. A transport depends on this one alone, and starts at
 //! [`transport::Transport`].
 
+mod column;
 mod envelope;
 mod error;
 mod header;
@@ -11,6 +12,7 @@ mod message;
 pub mod transport;
 
 pub use bytes::Bytes;
+pub use column::{Cell, Column, ColumnKind, ColumnSpec, ColumnValue, Filter, Operand};
 pub use envelope::{
     DeadReason, DeliveryMode, Destination, Envelope, ErrorRoute, Failure, History, Properties,
     Route, UnixMillis,

@@ -17,6 +17,9 @@ pub const HEADER_DEPTH: usize = 32;
 /// The longest text property, such as a message id.
 pub const PROPERTY_BYTES: usize = 255;
 
+/// The longest text in a column.
+pub const COLUMN_BYTES: usize = 255;
+
 /// The longest delay.
 pub const DELAY: Duration = Duration::from_secs(366 * 24 * 3600);
 

@@ -35,6 +35,12 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
     quote! {
         #errors
         #[automatically_derived]
+        impl #parameters #root::ColumnValue for #ident #arguments #conditions {
+            const KIND: #root::ColumnKind = #root::ColumnKind::Text;
+            type Plain = Self;
+        }
+
+        #[automatically_derived]
         impl #parameters #root::HeaderValue for #ident #arguments #conditions {
             fn to_header(
                 &self,

@@ -10,8 +10,8 @@ mod serde_attributes;
 use proc_macro::TokenStream;
 use syn::parse_macro_input;
 
-/// Implements `Message`, binding fields to the body, headers, properties and the route.
-#[proc_macro_derive(Message, attributes(message, header, property, serde))]
+/// Implements `Message`, binding fields to the body, headers, properties and the route and columns.
+#[proc_macro_derive(Message, attributes(message, header, property, column, serde))]
 pub fn derive_message(input: TokenStream) -> TokenStream {
     message::derive(&parse_macro_input!(input)).into()
 }

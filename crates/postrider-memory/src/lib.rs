@@ -66,6 +66,7 @@ impl Transport for MemoryTransport {
         let mut capabilities = Capabilities::new("memory");
         capabilities.exchanges = true;
         capabilities.priorities = true;
+        capabilities.columns = true;
         capabilities
     }
 

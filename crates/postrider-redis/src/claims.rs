@@ -20,6 +20,7 @@ pub struct Claims(BTreeMap<u64, Vec<u8>>);
 pub struct Changes<'a>(BTreeMap<u64, Change<'a>>);
 
 struct Change<'a> {
+    before: Vec<u8>,
     marks: Vec<u8>,
     /// All but the acks, each with its place in the claim.
     moves: Vec<(usize, &'a Action)>,
@@ -34,9 +35,11 @@ impl Claims {
         let mut changes = BTreeMap::new();
         for Settlement { tag, action } in settlements {
             let Some((first, marks)) = self.0.range(..=tag).next_back() else { continue };
-            let change = changes
-                .entry(*first)
-                .or_insert_with(|| Change { marks: marks.clone(), moves: Vec::new() });
+            let change = changes.entry(*first).or_insert_with(|| Change {
+                before: marks.clone(),
+                marks: marks.clone(),
+                moves: Vec::new(),
+            });
             let index = (tag - first) as usize;
             if let Some(mark @ &mut OPEN) = change.marks.get_mut(index) {
                 *mark = SETTLED;
@@ -61,9 +64,8 @@ impl Claims {
 impl Changes<'_> {
     /// Adds the arguments of `settle.lua`.
     pub fn write(&self, call: &mut Cmd) {
-        for (first, Change { marks, moves }) in &self.0 {
-            let marks = if marks.contains(&OPEN) { &marks[..] } else { b"" };
-            call.arg(format!("{first:012x}")).arg(marks).arg(moves.len());
+        for (first, Change { before, marks, moves }) in &self.0 {
+            call.arg(format!("{first:012x}")).arg(&before[..]).arg(&marks[..]).arg(moves.len());
             for (index, action) in moves {
                 let (kind, number, envelope) = match action {
                     Action::Retry(envelope, wait) if wait.is_zero() => {

@@ -100,11 +100,19 @@ impl Link {
         if wanted == 0 {
             return Ok(());
         }
-        let error = match self.send(node, cmd("WAIT").arg(wanted).arg(5000)).await {
-            Ok(Value::Int(count)) if count >= wanted.into() => return Ok(()),
-            Ok(_) => Error::unavailable(format!("the message has not reached {wanted} replicas")),
-            Err(error) => convert(&error),
-        };
+        let mut error =
+            Error::unavailable(format!("the message has not reached {wanted} replicas"));
+        // Giving up stores it again, so this waits for about as long as a publish does.
+        for _ in 0..5 {
+            match self.send(node, cmd("WAIT").arg(wanted).arg(5500)).await {
+                Ok(Value::Int(count)) if count >= wanted.into() => return Ok(()),
+                Ok(_) => {}
+                Err(failure) => {
+                    error = convert(&failure);
+                    break;
+                }
+            }
+        }
         // Another server may be the master by now.
         self.forget(node);
         Err(error.with_unknown_outcome())
@@ -118,9 +126,11 @@ impl Link {
         if let Some(home) = self.known.lock().home.clone() {
             return Ok(home);
         }
-        let (seeds, mut causes) = (&self.settings.seeds, Vec::new());
-        for _ in seeds {
-            let seed = &seeds[self.next_seed.fetch_add(1, Ordering::Relaxed) % seeds.len()];
+        let Settings { seeds, peers, .. } = &*self.settings;
+        let seeds: Vec<_> = seeds.iter().chain(peers.get().into_iter().flatten()).collect();
+        let (mut causes, mut refusal) = (Vec::new(), None);
+        for _ in &seeds {
+            let seed = seeds[self.next_seed.fetch_add(1, Ordering::Relaxed) % seeds.len()];
             let place = match &self.settings.sentinel {
                 Some(sentinel) => self.ask_sentinel(seed, sentinel).await,
                 None => Ok(seed.clone()),
@@ -130,10 +140,30 @@ impl Link {
                 Err(error) if error.kind() == ErrorKind::Unavailable => {
                     causes.push(error.to_string())
                 }
-                Err(error) => return Err(error),
+                Err(error) => refusal = Some(error),
             }
         }
-        Err(Error::unavailable(causes.join("; ")))
+        Err(refusal.unwrap_or_else(|| Error::unavailable(causes.join("; "))))
+    }
+
+    /// Learns the cluster's nodes, and checks each that answers.
+    pub async fn meet_cluster(&self) -> Result<()> {
+        // An account that may not ask makes do with the URL's nodes.
+        let listing: String =
+            self.call("", cmd("CLUSTER").arg("NODES"), None).await.unwrap_or_default();
+        let places = listing.lines().filter_map(|line| {
+            let (name, port) = line.split([' ', '@']).nth(1)?.rsplit_once(':')?;
+            Some(Place::Tcp(Host { name: name.into(), port: port.parse().ok()? }))
+                .filter(|_| !name.is_empty())
+        });
+        let peers = self.settings.peers.get_or_init(|| places.collect());
+        let met =
+            futures_util::future::join_all(peers.iter().map(|place| self.node(place.clone())))
+                .await;
+        met.into_iter()
+            .filter_map(Result::err)
+            .find(|error| error.kind() == ErrorKind::Refused)
+            .map_or(Ok(()), Err)
     }
 
     pub fn forget(&self, node: &Arc<Node>) {

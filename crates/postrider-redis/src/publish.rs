@@ -3,11 +3,13 @@
 //! On one server, the script that stores also checks that the copy is current. In a cluster the
 //! bindings and each queue are in slots of their own, so each takes a call.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Once};
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 use postrider_core::transport::{Binding, Outgoing, Router};
 use postrider_core::{Destination, Error, Result, Text, UnixMillis};
 
@@ -32,6 +34,14 @@ impl Bindings {
     }
 }
 
+/// The copies that a cluster has stored of messages whose other copies failed. When such a message
+/// is tried again, they are left out.
+#[derive(Default)]
+pub struct PartlyStored(Mutex<HashMap<(Text, Vec<u8>), Instant>>);
+
+/// By then the publisher has long given up.
+const REMEMBER_FOR: Duration = Duration::from_secs(120);
+
 /// The copies that go to one key: by queue, rank and delay.
 type Groups<'a> = BTreeMap<(&'a Text, u8, u64), Vec<usize>>;
 
@@ -54,7 +64,7 @@ pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<(
     while results.len() < batch.len() {
         let mut load = Load::of(&batch[results.len()..], &bindings.router);
         let stored = if shared.is_cluster {
-            Ok(load.store_by_queue(shared).await)
+            Ok(load.store_by_queue(shared, &batch[results.len()..]).await)
         } else {
             load.store(shared, &load.groups, (!is_direct).then_some(&bindings.version)).await
         };
@@ -135,22 +145,38 @@ impl<'a> Load<'a> {
     }
 
     /// A message fails if any of its copies does, and may then be in its other queues.
-    async fn store_by_queue(&mut self, shared: &Shared) -> Stored {
-        let mut queues = BTreeMap::<_, Groups>::new();
-        let mut copies = vec![0; self.entries.len()];
-        for (key, indices) in std::mem::take(&mut self.groups) {
+    async fn store_by_queue(&mut self, shared: &Shared, messages: &[Outgoing]) -> Stored {
+        let copy =
+            |queue: &Text, index: usize| (queue.clone(), messages[index].envelope.to_bytes());
+        let (mut queues, mut copies, mut done) =
+            (BTreeMap::<_, Groups>::new(), vec![0; self.entries.len()], Vec::new());
+        for (key, mut indices) in std::mem::take(&mut self.groups) {
             indices.iter().for_each(|index| copies[*index] += 1);
-            queues.entry(key.0).or_default().insert(key, indices);
-        }
-        let stored = join_all(queues.values().map(|groups| self.store(shared, groups, None))).await;
-        for (groups, stored) in queues.values().zip(stored) {
-            let Err(error) = stored else { continue };
-            for &index in groups.values().flatten() {
-                let error = error.clone();
-                self.results[index] =
-                    Err(if copies[index] > 1 { error.with_unknown_outcome() } else { error });
+            let mut earlier = shared.partly_stored.0.lock();
+            let was_stored = |index: &mut usize| {
+                !earlier.is_empty() && earlier.remove(&copy(key.0, *index)).is_some()
+            };
+            done.extend(indices.extract_if(.., was_stored).map(|index| (key.0, index)));
+            if !indices.is_empty() {
+                queues.entry(key.0).or_default().insert(key, indices);
             }
         }
+        let stored = join_all(queues.values().map(|groups| self.store(shared, groups, None))).await;
+        for ((queue, groups), stored) in queues.iter().zip(stored) {
+            for &index in groups.values().flatten() {
+                match &stored {
+                    Ok(_) => done.push((*queue, index)),
+                    Err(error) if copies[index] > 1 => {
+                        self.results[index] = Err(error.clone().with_unknown_outcome())
+                    }
+                    Err(error) => self.results[index] = Err(error.clone()),
+                }
+            }
+        }
+        let mut earlier = shared.partly_stored.0.lock();
+        earlier.retain(|_, since| since.elapsed() < REMEMBER_FOR);
+        let unfinished = done.into_iter().filter(|(_, index)| self.results[*index].is_err());
+        earlier.extend(unfinished.map(|(queue, index)| (copy(queue, index), Instant::now())));
         Stored::Done
     }
 

@@ -1,4 +1,4 @@
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use postrider_core::transport::{Address, Host, Namespace, TlsFiles};
 use postrider_core::{Error, Result};
@@ -12,6 +12,8 @@ use redis::{
 pub struct Settings {
     /// The server, some nodes of its cluster, or its Sentinels.
     pub seeds: Vec<Place>,
+    /// The nodes of the cluster, which are tried when no seed answers.
+    pub peers: OnceLock<Vec<Place>>,
     pub sentinel: Option<Sentinel>,
     pub login: Login,
     pub namespace: Namespace,
@@ -70,6 +72,7 @@ impl Settings {
             database.map_err(|_| Error::invalid("the URL's database is not a number"))?;
         let settings = Self {
             seeds,
+            peers: OnceLock::new(),
             sentinel,
             login: Login { user: server.user, password: server.password, database },
             tls: address.take_tls(scheme.starts_with("rediss"))?,

@@ -1,10 +1,12 @@
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use postrider_core::transport::{Action, Demand, Incoming, Lane, Settlement, Subscription};
+use postrider_core::transport::{
+    Action, Demand, Incoming, Lane, QueueSpec, Settlement, Subscription,
+};
 use postrider_core::{Error, ErrorKind, Result, UnixMillis, Uuid};
 use redis::{Cmd, FromRedisValue, Value, cmd};
 use tokio::sync::Notify;
@@ -12,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::claims::Claims;
 use crate::keys::{self, QueueKeys};
+use crate::link::Node;
 use crate::scripts::{CLOSE, RECEIVE, RENEW, SETTLE, SUBSCRIBE, Script};
 use crate::transport::Shared;
 
@@ -30,12 +33,18 @@ pub struct RedisSubscription {
     /// When there may next be something to fetch, unless the bell rings first.
     outlook: Mutex<Instant>,
     bell: Arc<Notify>,
+    /// The connection on which the lease was opened.
+    node: Weak<Node>,
+    /// In a cluster, the bindings can be lost with another node, so each renewal repeats them.
+    rebind: Option<QueueSpec>,
 }
 
 impl RedisSubscription {
-    pub async fn open(shared: Arc<Shared>, queue: &str, length: Duration) -> Result<Self> {
-        let queue = QueueKeys::new(&shared.settings.namespace, queue);
-        let subscription = Self {
+    pub async fn open(shared: Arc<Shared>, spec: &QueueSpec, length: Duration) -> Result<Self> {
+        let queue = QueueKeys::new(&shared.settings.namespace, &spec.name);
+        let mut subscription = Self {
+            node: Weak::new(),
+            rebind: (shared.is_cluster && !spec.bindings.is_empty()).then(|| spec.clone()),
             bell: shared.bells.listen(&queue.prefix)?,
             keys: queue.all(),
             queue,
@@ -46,7 +55,10 @@ impl RedisSubscription {
             claims: Mutex::default(),
             outlook: Mutex::new(Instant::now()),
         };
-        subscription.run::<()>(&SUBSCRIBE, &subscription.call(&SUBSCRIBE)).await?;
+        let (call, consumer) = (subscription.call(&SUBSCRIBE), &subscription.shared.consumer);
+        let ((), node) =
+            consumer.call_on(&subscription.queue.prefix, &call, Some(&SUBSCRIBE)).await?;
+        subscription.node = Arc::downgrade(&node);
         Ok(subscription)
     }
 
@@ -83,7 +95,12 @@ impl Subscription for RedisSubscription {
             .arg(demand.messages)
             .arg(demand.bytes)
             .arg(tag);
-        let (outlook, claims): (u64, Value) = self.run(&RECEIVE, &call).await?;
+        let ((outlook, claims), node): ((u64, Value), _) =
+            self.shared.consumer.call_on(&self.queue.prefix, &call, Some(&RECEIVE)).await?;
+        // The server may have gone back in time, and closing hands back whatever it holds open.
+        if !self.node.ptr_eq(&Arc::downgrade(&node)) {
+            return Err(Error::unavailable("the connection to Redis was made again"));
+        }
         if demand.lane == Lane::Main {
             *self.outlook.lock() = Instant::now() + Duration::from_millis(outlook);
         }
@@ -144,6 +161,11 @@ impl Subscription for RedisSubscription {
         let next = Instant::now() + Duration::from_millis(outlook);
         if next + Duration::from_millis(500) < *self.outlook.lock() {
             self.bell.notify_one();
+        }
+        if let Some(spec) = self.rebind.clone() {
+            // Trouble on that node must not hold up the lease, and the next renewal tries again.
+            let shared = self.shared.clone();
+            tokio::spawn(async move { shared.bind(&shared.keeper, &[spec]).await });
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use postrider_core::{Error, ErrorKind, Result, Uuid};
 
 use crate::bells::Bells;
 use crate::link::Link;
-use crate::publish::{Bindings, publish};
+use crate::publish::{Bindings, PartlyStored, publish};
 use crate::settings::Settings;
 use crate::subscription::RedisSubscription;
 use crate::{keys, scripts};
@@ -28,6 +28,7 @@ pub struct Shared {
     pub bells: Arc<Bells>,
     pub bindings: Mutex<Arc<Bindings>>,
     pub is_cluster: bool,
+    pub partly_stored: PartlyStored,
 }
 
 impl RedisTransport {
@@ -36,6 +37,9 @@ impl RedisTransport {
         let link = || Link::new(&settings, &outage);
         let (publisher, consumer, keeper) = (link(), link(), Arc::new(link()));
         let is_cluster = publisher.home().await?.is_cluster;
+        if is_cluster {
+            publisher.meet_cluster().await?;
+        }
         check_layout(&publisher).await?;
         let (bells, bindings) = (Bells::new(settings.clone(), keeper.clone()), Mutex::default());
         Ok(Self(Arc::new(Shared {
@@ -47,7 +51,22 @@ impl RedisTransport {
             bells,
             bindings,
             is_cluster,
+            partly_stored: PartlyStored::default(),
         })))
+    }
+}
+
+impl Shared {
+    pub async fn bind(&self, link: &Link, queues: &[QueueSpec]) -> Result<()> {
+        let key = keys::bindings(&self.settings.namespace);
+        let mut call = scripts::BIND.call(&[&key]);
+        call.arg(Uuid::now_v7().to_string());
+        for QueueSpec { name, bindings, .. } in queues {
+            for binding in bindings {
+                call.arg(Bindings::field(binding, name));
+            }
+        }
+        link.call(&key, &call, Some(&scripts::BIND)).await
     }
 }
 
@@ -79,17 +98,8 @@ impl Transport for RedisTransport {
 
     /// A queue is no more than its keys, which come and go with its messages.
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
-        let Shared { consumer, settings, .. } = &*self.0;
-        check_layout(consumer).await?;
-        let key = keys::bindings(&settings.namespace);
-        let mut call = scripts::BIND.call(&[&key]);
-        call.arg(Uuid::now_v7().to_string());
-        for QueueSpec { name, bindings, .. } in queues {
-            for binding in bindings {
-                call.arg(Bindings::field(binding, name));
-            }
-        }
-        consumer.call(&key, &call, Some(&scripts::BIND)).await
+        check_layout(&self.0.consumer).await?;
+        self.0.bind(&self.0.consumer, queues).await
     }
 
     async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
@@ -97,7 +107,7 @@ impl Transport for RedisTransport {
     }
 
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
-        Ok(Box::new(RedisSubscription::open(self.0.clone(), &queue.name, lease).await?))
+        Ok(Box::new(RedisSubscription::open(self.0.clone(), queue, lease).await?))
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

@@ -20,6 +20,7 @@ pub struct Bus {
     pub(crate) shared: Arc<Shared>,
     pub(crate) max_body_bytes: usize,
     pub(crate) publish_timeout: Duration,
+    pub(crate) is_outbox: bool,
 }
 
 pub(crate) struct Shared {
@@ -46,6 +47,7 @@ impl Bus {
             shared: Arc::new(shared),
             max_body_bytes: limits::BODY_BYTES,
             publish_timeout: Duration::from_secs(30),
+            is_outbox: false,
         }
     }
 

@@ -5,6 +5,7 @@
 mod backoff;
 mod bus;
 mod handler;
+mod outbox;
 mod poison;
 mod publish;
 mod report;
@@ -13,8 +14,10 @@ mod worker;
 
 pub use bus::{Admin, Bus};
 pub use handler::{
-    Argument, Completion, Consumer, Delivery, Handler, HandlerError, IntoOutcome, Outcome, State,
+    Argument, Completion, Consumer, Delivery, Handler, HandlerError, IntoFilter, IntoOutcome,
+    Outcome, State,
 };
+pub use outbox::Inbox;
 pub use poison::{Poison, PoisonAction, PoisonHandler, PoisonToDirectory};
 pub use publish::{Publish, PublishAll, Receipt};
 pub use report::{ErrorAction, ErrorReport, ReportedMessage};

@@ -1,12 +1,14 @@
 //! Takes messages under a lease. Overdue leases and delays are seen to on the way, so that no
 //! process has to be the one that does the upkeep.
 
-use postrider_core::transport::{Demand, Incoming};
+use postrider_core::transport::{Condition, Demand, Incoming};
 use postrider_core::{Bytes, Error, Result};
 
-use crate::dialect::Argument::{Ids, Integer, Text};
 use crate::dialect::{Connection, Dialect, Row};
-use crate::store::{millis, ranks};
+use crate::filter;
+use crate::query::Argument::{Ids, Integer, Text};
+use crate::rows::ranks;
+use crate::store::{Store, millis};
 use crate::subscription::Lease;
 
 pub struct Claimed<D: Dialect> {
@@ -15,56 +17,95 @@ pub struct Claimed<D: Dialect> {
 }
 
 pub async fn claim<D: Dialect>(
-    lease: &Lease<D>,
-    transaction: &mut D::Connection,
+    store: &Store<D>,
+    lease: &Lease,
+    connection: &mut D::Connection,
     demand: Demand,
+    condition: &Condition,
 ) -> Result<Claimed<D>> {
-    keep_up(lease, transaction).await?;
+    let has_promoted = keep_up(store, lease, connection).await?;
     let [lowest, highest] = ranks(demand.lane).map(Integer);
+    // With a filter, the database may know a better index.
+    let index = if *condition == Condition::Always(true) { "{by_place}" } else { "" };
+    let mut pick =
+        store.query("{joined}SELECT concat(_id, ' ', _size) AS entry FROM {$messages} ", &[]);
+    pick.add(index, &[]);
+    pick.add(
+        " WHERE _queue = ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 AND ",
+        &[Text(&lease.queue), lowest, highest],
+    );
+    filter::write(&mut pick, condition);
     let limit = Integer(demand.messages.try_into().unwrap_or(i64::MAX));
-    let picked =
-        transaction.fetch(D::SQL.pick, &[Text(&lease.queue), lowest, highest, limit]).await?;
-    let (ids, bytes) =
-        within_budget(picked.first().map_or(Ok(""), |row| row.text(0))?, demand.bytes);
+    pick.add(" ORDER BY _position, _id LIMIT ?1 {lock_range}{end_joined}", &[limit]);
+
+    let (mut ids, bytes) = within_budget(&connection.fetch(pick).await?, demand.bytes)?;
+    let mut may_be_more = has_promoted || ids.len() == demand.messages || bytes >= demand.bytes;
+    if D::SYNTAX.locks_by_id && !ids.is_empty() {
+        let lock = "SELECT _id FROM {$messages} {by_id} WHERE _id ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 {skip_locked}";
+        let locked = connection.numbers(store.query(lock, &[Ids(&ids), lowest, highest])).await?;
+        // What another worker got first makes room for what is behind it, once that has committed.
+        may_be_more |= locked.len() < ids.len() && !locked.is_empty();
+        ids = locked;
+    }
     if ids.is_empty() {
-        return Ok(Claimed { rows: Vec::new(), may_be_more: false });
+        return Ok(Claimed { rows: Vec::new(), may_be_more });
     }
-    transaction.execute(D::SQL.take, &[Ids(&ids), Integer(lease.id)]).await?;
-    let rows = transaction.fetch(D::SQL.load, &[Ids(&ids)]).await?;
-    Ok(Claimed { rows, may_be_more: ids.len() == demand.messages || bytes >= demand.bytes })
+    let take = "UPDATE {$messages} {by_id} SET _state = 4, _position = ?2 WHERE _id ?1 {returning}";
+    let mut rows = connection.fetch(store.query(take, &[Ids(&ids), Integer(lease.id)])).await?;
+    if rows.is_empty() {
+        let load = "SELECT _id, _rank, _lost, _envelope FROM {$messages} {by_id} WHERE _id ?1";
+        rows = connection.fetch(store.query(load, &[Ids(&ids)])).await?;
+    }
+    Ok(Claimed { rows, may_be_more })
 }
 
-async fn keep_up<D: Dialect>(lease: &Lease<D>, transaction: &mut D::Connection) -> Result<()> {
-    let allowance = Integer(millis(lease.store.outage.allowance()));
-    loop {
-        let survey = transaction
-            .fetch(D::SQL.survey, &[Integer(lease.id), Text(&lease.queue), allowance])
-            .await?;
-        let column = |index| survey.first().map_or(Ok(0), |row| row.integer(index));
-        let (now, is_alive, is_due, overdue) = (column(0)?, column(1)?, column(2)?, column(3)?);
-        if is_alive == 0 {
-            return Err(Error::lease_lost());
+/// Returns whether it made delayed messages ready, in which case more may be due.
+async fn keep_up<D: Dialect>(
+    store: &Store<D>,
+    lease: &Lease,
+    connection: &mut D::Connection,
+) -> Result<bool> {
+    let (queue, allowance) = (Text(&lease.queue), Integer(millis(store.outage.allowance())));
+    // The lock keeps others from ending this lease while it takes on messages.
+    let survey = "SELECT coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = ?2 AND _state = 3) - {now}, 1), \
+        coalesce((SELECT min(expires_at) FROM {$leases} WHERE queue = ?2 AND id <> ?1) + ?3 - {now}, 1) \
+        FROM {$leases} WHERE id = ?1 {share}";
+    let survey =
+        connection.fetch(store.query(survey, &[Integer(lease.id), queue, allowance])).await?;
+    let survey = survey.first().ok_or_else(Error::lease_lost)?;
+    let (is_due, is_overdue) = (survey.integer(0)? <= 0, survey.integer(1)? <= 0);
+    if is_overdue {
+        let overdue = "SELECT id FROM {$leases} WHERE queue = ?2 AND id <> ?1 AND expires_at + ?3 <= {now} {skip_locked}";
+        for other in
+            connection.numbers(store.query(overdue, &[Integer(lease.id), queue, allowance])).await?
+        {
+            lease.end(store, connection, other, 1).await?;
         }
-        if overdue != 0 {
-            lease.end(transaction, overdue, 1).await?;
-            continue;
-        }
-        if is_due != 0 {
-            transaction.execute(D::SQL.promote_due, &[Text(&lease.queue), Integer(now)]).await?;
-        }
-        return Ok(());
     }
+    if !is_due {
+        return Ok(false);
+    }
+    let due = "SELECT _id FROM {$messages} {by_place} WHERE _queue = ?1 AND _state = 3 AND _position <= {now} \
+        ORDER BY _position LIMIT 4096 {lock_range}";
+    let due = connection.numbers(store.query(due, &[queue])).await?;
+    if !due.is_empty() {
+        let promote = "UPDATE {$messages} {by_id} SET _state = 2, _position = _rank WHERE _id ?1 AND _state = 3";
+        connection.execute(store.query(promote, &[Ids(&due)])).await?;
+    }
+    Ok(!due.is_empty())
 }
 
-/// The ids from `id size id size …` up to the one that fills the budget, and their size.
-fn within_budget(picked: &str, budget: usize) -> (Vec<i64>, usize) {
-    let mut numbers = picked.split(' ').filter_map(|number| number.parse::<i64>().ok());
+/// The ids up to the one that fills the budget, and their size. Each row is `id size id size …`.
+fn within_budget(picked: &[impl Row], budget: usize) -> Result<(Vec<i64>, usize)> {
     let (mut ids, mut bytes) = (Vec::new(), 0);
-    while let Some((id, size)) = numbers.next().zip(numbers.next()).filter(|_| bytes < budget) {
-        ids.push(id);
-        bytes += usize::try_from(size).unwrap_or(0);
+    for row in picked {
+        let mut numbers = row.text(0)?.split(' ').filter_map(|number| number.parse::<i64>().ok());
+        while let Some((id, size)) = numbers.next().zip(numbers.next()).filter(|_| bytes < budget) {
+            ids.push(id);
+            bytes += usize::try_from(size).unwrap_or(0);
+        }
     }
-    (ids, bytes)
+    Ok((ids, bytes))
 }
 
 /// The messages in the order of delivery.

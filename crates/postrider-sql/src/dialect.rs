@@ -1,22 +1,29 @@
 //! What differs between databases.
 
+use std::any::Any;
+use std::ops::DerefMut;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use postrider_core::Result;
+use postrider_core::{ColumnKind, Result};
 
-/// One kind of database. Its futures are never dropped half way, as sqlx's are not safe to cancel.
+use crate::query::Query;
+
+/// One kind of database.
 #[async_trait]
 pub trait Dialect: Send + Sync + 'static {
-    const NAME: &str;
-    const SQL: Statements;
-    type Connection: Connection;
+    const SYNTAX: &Syntax;
+    /// The driver's connection, which may also be one of the user's.
+    type Connection: Connection + Any;
+    type Held: DerefMut<Target = Self::Connection> + Send;
 
-    /// A connection in a write transaction, which must be [finished](Connection::finish).
-    async fn begin(&self) -> Result<Self::Connection>;
+    async fn begin(&self, access: Access) -> Result<Self::Held>;
 
-    /// A connection for reading, in no transaction.
-    async fn reader(&self) -> Result<Self::Connection>;
+    /// Commits or rolls back.
+    async fn finish(&self, held: Self::Held, commit: bool) -> Result<()>;
+
+    /// Tells this and other processes that a commit may have given their workers something to do.
+    fn announce(&self) {}
 
     /// Returns when anyone may have committed since the last call, or else after `limit`.
     async fn changed(&self, limit: Duration) -> Result<()>;
@@ -24,120 +31,129 @@ pub trait Dialect: Send + Sync + 'static {
     async fn close(&self);
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// A write that must not wait for the user's pool.
+    Renewal,
+    /// A write that may take long.
+    Schema,
+}
+
 #[async_trait]
 pub trait Connection: Send {
     type Row: Row;
 
     /// Returns how many rows were changed.
-    async fn execute(&mut self, sql: &str, arguments: &[Argument<'_>]) -> Result<u64>;
+    async fn execute(&mut self, query: Query<'_>) -> Result<u64>;
 
-    async fn fetch(&mut self, sql: &str, arguments: &[Argument<'_>]) -> Result<Vec<Self::Row>>;
+    async fn fetch(&mut self, query: Query<'_>) -> Result<Vec<Self::Row>>;
 
-    /// Commits if `result` is `Ok`, and rolls back if not.
-    async fn finish<T: Send>(self, result: Result<T>) -> Result<T>;
+    /// The first column of each row.
+    async fn numbers(&mut self, query: Query<'_>) -> Result<Vec<i64>> {
+        self.fetch(query).await?.iter().map(|row| row.integer(0)).collect()
+    }
 
     /// The first column of the first row, or 0 if there is no row.
-    async fn number(&mut self, sql: &str, arguments: &[Argument<'_>]) -> Result<i64> {
-        self.fetch(sql, arguments).await?.first().map_or(Ok(0), |row| row.integer(0))
-    }
-
-    /// Runs `statement` over all the rows, followed each time by the `last` arguments.
-    async fn execute_rows(
-        &mut self,
-        statement: &ManyRows,
-        mut rows: &[[Argument<'_>; 5]],
-        last: &[Argument<'_>],
-    ) -> Result<()> {
-        while !rows.is_empty() {
-            // Few different sizes keep the prepared statements few.
-            let count = if rows.len() <= 64 { rows.len() } else { rows.len().min(1024) / 64 * 64 };
-            let (now, later) = rows.split_at(count);
-            let values = vec![statement.row; count].join(",");
-            let sql = [statement.before, &values, statement.after].concat();
-            self.execute(&sql, &[now.as_flattened(), last].concat()).await?;
-            rows = later;
-        }
-        Ok(())
+    async fn number(&mut self, query: Query<'_>) -> Result<i64> {
+        Ok(self.numbers(query).await?.first().copied().unwrap_or(0))
     }
 }
 
-pub trait Row: Send + Sync {
+pub trait Row: Send + Sync + 'static {
     fn integer(&self, column: usize) -> Result<i64>;
-    fn text(&self, column: usize) -> Result<&str>;
     fn bytes(&self, column: usize) -> Result<&[u8]>;
+
+    fn text(&self, column: usize) -> Result<&str> {
+        Ok(str::from_utf8(self.bytes(column)?).unwrap_or_default())
+    }
 }
 
-/// A bound value.
-#[derive(Clone, Copy)]
-pub enum Argument<'a> {
-    Integer(i64),
-    Text(&'a str),
-    Bytes(&'a [u8]),
-    /// A list of ids, as one value.
-    Ids(&'a [i64]),
-}
-
-/// A statement that takes any number of rows of values.
-pub struct ManyRows {
-    pub before: &'static str,
-    pub row: &'static str,
-    pub after: &'static str,
-}
-
-/// A dialect's SQL. Each comment gives the arguments, then the result's columns. Times are
-/// milliseconds since 1970 on the database's clock.
-pub struct Statements {
+/// A database's SQL, where it differs from the others'. [`Query`] explains the templates.
+pub struct Syntax {
+    pub name: &'static str,
     /// The script at index `n` takes the schema from version `n` to the next.
     pub migrations: &'static [&'static str],
-    /// → whether the table of versions exists
-    pub has_schema: &'static str,
-    /// → version
-    pub schema_version: &'static str,
-    /// version
-    pub set_schema_version: &'static str,
-    /// → time
-    pub now: &'static str,
-    /// exchange, pattern, queue
-    pub bind: &'static str,
-    /// → a number that changes with the bindings
-    pub bindings_version: &'static str,
-    /// → exchange, pattern, queue
-    pub bindings: &'static str,
-    /// (queue, state, rank, position, envelope)…
-    pub insert: ManyRows,
-    /// lease, queue, length
-    pub open_lease: &'static str,
-    /// lease, length
-    pub renew_lease: &'static str,
-    /// lease
-    pub delete_lease: &'static str,
-    /// lease, queue, losses to add
-    pub release_lease: &'static str,
-    /// lease, queue, allowance → time, whether the lease exists, whether a message is due, another lease that
-    /// has run out or else 0
-    pub survey: &'static str,
-    /// queue, time
-    pub promote_due: &'static str,
-    /// queue, lowest rank, highest rank, limit → `id size id size …`, in the order of delivery
-    pub pick: &'static str,
-    /// ids, lease
-    pub take: &'static str,
-    /// ids → id, rank, lost, envelope
-    pub load: &'static str,
-    /// ids, lease
-    pub delete: &'static str,
-    /// ids, lease
-    pub release: &'static str,
-    /// ids, lease
-    pub isolate: &'static str,
-    /// (id, state, rank, position, envelope)…, lease
-    pub copy: ManyRows,
-    /// queue → whether it has a suspect
-    pub has_suspects: &'static str,
-    /// leases → lease, milliseconds until its queue has something for it
-    pub outlook: &'static str,
-    /// queue → ready, delayed, running, dead
-    pub counts: &'static str,
-    /// queue, limit, skip → envelope
-    pub dead_letters: &'static str,
+    /// What each `{fragment}` of a template stands for. One that is not here is empty.
+    pub fragments: &'static [(&'static str, &'static str)],
+    /// What goes around a name.
+    pub quote: char,
+    /// Whether parameters are `$1` and so on, and not `?`.
+    pub numbers_parameters: bool,
+    /// What goes around a list of ids that is bound as one value. With `None`, they are spelled out.
+    pub id_list: Option<[&'static str; 2]>,
+    pub column_type: fn(ColumnKind) -> &'static str,
+    /// The kinds whose text must be cast to their type.
+    pub casts: &'static [ColumnKind],
+    /// schema or null, table → how many such tables there are
+    pub has_table: &'static str,
+    /// What keeps two processes from changing the schema at once, and what ends that.
+    pub schema_lock: [Option<&'static str>; 2],
+    /// Whether rows are found first and then locked by id, because locking a range would also lock
+    /// the row after it, which is the head of some other queue.
+    pub locks_by_id: bool,
+    /// What a transaction must run before it reads, if it is to write afterwards.
+    pub write_lock: Option<&'static str>,
+    pub has_schemas: bool,
+    pub has_transactional_ddl: bool,
+    /// Whether work can be given up half way, by closing its connection.
+    pub can_give_up: bool,
 }
+
+/// Implements `Connection` and `Row` for a sqlx driver. `$convert` converts its errors, and
+/// `$ids` binds a list of ids.
+macro_rules! driver {
+    ($database:ty, $connection:ty, $row:ty, $convert:path, persistent: $persistent:literal, ids: $ids:expr) => {
+        const _: () = {
+            use postrider_core::{ColumnKind, Result, Value};
+            use sqlx::Database;
+            use $crate::query::{Argument, Query};
+
+            type Bound = sqlx::query::Query<'static, $database, <$database as Database>::Arguments>;
+
+            // All SQL comes from our templates or the program's own clauses, and every value is bound.
+            fn bound(query: Query<'_>) -> Bound {
+                let unbound = sqlx::query(sqlx::AssertSqlSafe(query.sql)).persistent($persistent);
+                query.arguments.into_iter().fold(unbound, |query, argument| match argument {
+                    Argument::Integer(number) => query.bind(number),
+                    Argument::Text(text) => query.bind(text),
+                    Argument::Bytes(bytes) => query.bind(bytes),
+                    Argument::Ids(ids) => query.bind($ids(ids)),
+                    Argument::Cell(_, Value::Integer(number)) => query.bind(*number),
+                    Argument::Cell(_, Value::Float(number)) => query.bind(*number),
+                    Argument::Cell(_, Value::Bool(yes)) => query.bind(*yes),
+                    Argument::Cell(ColumnKind::Integer, _) => query.bind(None::<i64>),
+                    Argument::Cell(ColumnKind::Float, _) => query.bind(None::<f64>),
+                    Argument::Cell(ColumnKind::Bool, _) => query.bind(None::<bool>),
+                    Argument::Cell(_, value) => query.bind(value.as_str()),
+                })
+            }
+
+            #[async_trait::async_trait]
+            impl $crate::dialect::Connection for $connection {
+                type Row = $row;
+
+                async fn execute(&mut self, query: Query<'_>) -> Result<u64> {
+                    Ok(bound(query).execute(self).await.map_err($convert)?.rows_affected())
+                }
+
+                async fn fetch(&mut self, query: Query<'_>) -> Result<Vec<Self::Row>> {
+                    bound(query).fetch_all(self).await.map_err($convert)
+                }
+            }
+
+            impl $crate::dialect::Row for $row {
+                fn integer(&self, column: usize) -> Result<i64> {
+                    sqlx::Row::try_get_unchecked(self, column).map_err($convert)
+                }
+
+                fn bytes(&self, column: usize) -> Result<&[u8]> {
+                    sqlx::Row::try_get_unchecked(self, column).map_err($convert)
+                }
+            }
+        };
+    };
+}
+
+pub(crate) use driver;

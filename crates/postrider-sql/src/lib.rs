@@ -1,32 +1,63 @@
 //! Postrider's SQL transports. Programs use them through the `postrider` crate.
 //!
-//! The logic is written once, against the traits in `dialect`. A dialect holds only its SQL, its
-//! connections and its wake-up.
+//! The logic and its SQL are written once. A dialect holds its schema, the fragments of SQL in which
+//! it differs, its connections and its wake-up.
 
-#![cfg(feature = "sqlite")]
+#![cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 
 mod admin;
 mod claim;
+mod columns;
 mod dialect;
+mod filter;
 mod migrate;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod pooled;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod publish;
+mod query;
+mod rows;
 mod settle;
+#[cfg(feature = "sqlite")]
 mod sqlite;
 mod store;
 mod subscription;
+mod transactions;
 mod transport;
 mod watch;
 
-use postrider_core::Result;
-use postrider_core::transport::{Address, Transport, in_background};
+use postrider_core::transport::Address;
+use postrider_core::{Error, ErrorKind, Result};
 
-/// Opens the SQLite file that a `sqlite://` URL names, creating it and its tables if need be.
-pub async fn connect_sqlite(mut address: Address) -> Result<impl Transport> {
-    let namespace = address.take_namespace()?;
-    address.finish()?;
-    let path = Address::decode(address.location())?;
-    in_background(async move {
-        transport::SqlTransport::open(sqlite::Sqlite::open(path).await?, namespace).await
-    })
-    .await
+#[cfg(feature = "mysql")]
+pub use self::mysql::connect_mysql;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub use self::pooled::SqlPool;
+#[cfg(feature = "postgres")]
+pub use self::postgres::connect_postgres;
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::connect_sqlite;
+
+/// The SQL that takes the URL's database from a version of the schema to this build's.
+pub fn migrations(mut address: Address, from_version: usize) -> Result<String> {
+    let syntax = match address.scheme() {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => &sqlite::SYNTAX,
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => &postgres::SYNTAX,
+        #[cfg(feature = "mysql")]
+        "mysql" | "mariadb" => &mysql::SYNTAX,
+        other => {
+            let cause = format!("`{other}://` is no SQL database whose feature is on");
+            return Err(Error::new(ErrorKind::Unsupported, cause));
+        }
+    };
+    let tables = query::Tables::read(&mut address, syntax)?;
+    Ok(migrate::statements(&tables, from_version)?
+        .iter()
+        .map(|query| format!("{};\n", query.sql))
+        .collect())
 }

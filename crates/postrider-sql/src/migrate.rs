@@ -1,39 +1,101 @@
-use postrider_core::{Error, ErrorKind, Result};
+use std::sync::Arc;
 
-use crate::dialect::{Argument, Connection, Dialect};
+use futures_util::future::BoxFuture;
+use postrider_core::{ColumnKind, Error, ErrorKind, Result, Value};
+
+use crate::dialect::{Access, Connection, Dialect};
+use crate::query::{Argument, Query, Tables};
+use crate::store::Store;
 
 /// Brings the schema up to this build's version. Any number of processes may do so at once.
-pub async fn migrate<D: Dialect>(database: &D) -> Result<()> {
-    let pending = pending::<D>(&mut database.reader().await?).await?;
-    if pending.is_empty() {
+pub async fn migrate<D: Dialect>(store: &Arc<Store<D>>) -> Result<()> {
+    let found =
+        store.run(Access::Read, |store, connection| Box::pin(version(store, connection))).await?;
+    if statements(&store.tables, found)?.is_empty() {
         return Ok(());
     }
-    let mut transaction = database.begin().await?;
-    let result = apply::<D>(&mut transaction).await;
-    transaction.finish(result).await.map_err(|error| error.context("cannot create the tables"))
+    let migrated = store.run(Access::Schema, |store, connection| {
+        Box::pin(locked(store, connection, |store, connection| Box::pin(apply(store, connection))))
+    });
+    migrated.await.map_err(|error| match error.kind() {
+        ErrorKind::Denied => error.context(format_args!(
+            "cannot create the tables; have an account that may do so run the SQL from \
+             `postrider::sql::migrations(url, {found})`"
+        )),
+        _ => error.context("cannot create the tables"),
+    })
 }
 
-async fn apply<D: Dialect>(transaction: &mut D::Connection) -> Result<()> {
-    // Another process may have done it while this one waited for the lock.
-    for script in pending::<D>(transaction).await? {
-        transaction.execute(script, &[]).await?;
+/// Runs `change` while no other process changes the schema.
+pub async fn locked<D: Dialect>(
+    store: &Store<D>,
+    connection: &mut D::Connection,
+    change: impl for<'a> FnOnce(&'a Store<D>, &'a mut D::Connection) -> BoxFuture<'a, Result<()>>,
+) -> Result<()> {
+    let [lock, unlock] = D::SYNTAX.schema_lock;
+    if let Some(lock) = lock
+        && connection.number(store.query(lock, &[])).await? != 1
+    {
+        return Err(Error::unavailable("another process is changing the tables"));
     }
-    let version = Argument::Integer(D::SQL.migrations.len() as i64);
-    transaction.execute(D::SQL.set_schema_version, &[version]).await.map(drop)
+    let changed = change(store, connection).await;
+    if let Some(unlock) = unlock {
+        // This lock is the connection's, and the next to have it must see what was done.
+        connection.execute(store.query("COMMIT", &[])).await?;
+        connection.fetch(store.query(unlock, &[])).await?;
+    }
+    changed
 }
 
-async fn pending<D: Dialect>(connection: &mut D::Connection) -> Result<&'static [&'static str]> {
-    let version = match connection.number(D::SQL.has_schema, &[]).await? {
-        0 => 0,
-        _ => connection.number(D::SQL.schema_version, &[]).await?,
-    };
-    let known = D::SQL.migrations;
-    usize::try_from(version).ok().and_then(|version| known.get(version..)).ok_or_else(|| {
+/// What takes the schema from version `found` to this build's.
+pub fn statements(tables: &Tables, found: usize) -> Result<Vec<Query<'_>>> {
+    let known = tables.syntax.migrations;
+    let pending = known.get(found..).ok_or_else(|| {
         let cause = format!(
-            "the database's schema is version {version}, newer than the version {} that this build \
+            "the database's schema is version {found}, newer than the version {} that this build \
              knows; upgrade Postrider",
             known.len()
         );
         Error::new(ErrorKind::Refused, cause)
-    })
+    })?;
+    let mut queries = Vec::new();
+    for (version, script) in (found + 1..).zip(pending) {
+        queries.extend(
+            script.split_terminator(";\n").map(|statement| tables.query(statement.trim(), &[])),
+        );
+        queries.push(
+            tables.query(&format!("INSERT INTO {{$schema}} (version) VALUES ({version})"), &[]),
+        );
+    }
+    Ok(queries)
+}
+
+async fn apply<D: Dialect>(store: &Store<D>, connection: &mut D::Connection) -> Result<()> {
+    // Creating a schema takes a right on the database, even if it exists.
+    if let Some(schema) = &store.tables.schema
+        && connection.number(store.query("{has_schema} ?1", &[Argument::Text(schema)])).await? == 0
+    {
+        let mut create = store.query("CREATE SCHEMA ", &[]);
+        create.name(schema);
+        connection.execute(create).await?;
+    }
+    // Another process may have done it while this one waited for the lock.
+    for statement in statements(&store.tables, version(store, connection).await?)? {
+        connection.execute(statement).await?;
+    }
+    Ok(())
+}
+
+async fn version<D: Dialect>(store: &Store<D>, connection: &mut D::Connection) -> Result<usize> {
+    let Tables { schema, prefix, .. } = &store.tables;
+    let (schema, table) =
+        (schema.as_deref().map_or(Value::Null, Value::from), format!("{prefix}schema"));
+    let arguments = [Argument::Cell(ColumnKind::Text, &schema), Argument::Text(&table)];
+    if connection.number(store.query(D::SYNTAX.has_table, &arguments)).await? == 0 {
+        return Ok(0);
+    }
+    let version = connection
+        .number(store.query("SELECT coalesce(max(version), 0) FROM {$schema}", &[]))
+        .await?;
+    Ok(usize::try_from(version).unwrap_or(usize::MAX))
 }

@@ -1,74 +1,124 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use postrider_core::transport::{Outgoing, Router, in_background};
-use postrider_core::{Destination, Result, Route};
+use postrider_core::transport::{Outgoing, Router};
+use postrider_core::{Destination, Error, ErrorKind, Result, Route};
 
-use crate::dialect::{Argument, Connection, Dialect, Row};
-use crate::store::{Store, Stored, now_for};
+use crate::columns;
+use crate::dialect::{Access, Connection, Dialect, Row};
+use crate::rows::{self, Stored};
+use crate::store::Store;
+
+/// The messages of a batch whose columns are in place.
+pub struct Accepted(Vec<(Route, Stored)>);
 
 /// Stores the batch in one transaction.
 pub async fn publish<D: Dialect>(
     store: &Arc<Store<D>>,
     batch: &[Outgoing],
 ) -> Result<Vec<Result<()>>> {
-    let encode = |message: &Outgoing| {
-        (message.way().clone(), Stored::new(&message.envelope, Some(message.delay)))
-    };
-    let (store, messages) = (store.clone(), batch.iter().map(encode).collect::<Vec<_>>());
-    let routed = in_background(async move {
-        let mut transaction = store.begin().await?;
-        let result = insert(&store, &mut transaction, &messages).await;
-        let (routed, queues) = transaction.finish(result).await?;
-        queues.iter().for_each(|queue| store.bells.ring(queue));
-        Ok(routed)
+    let mut results = vec![Ok(()); batch.len()];
+    for (message, result) in batch.iter().zip(&mut results) {
+        for cell in &message.envelope.columns {
+            fail_alone(result, columns::ensure(store, &cell.column).await)?;
+        }
+    }
+    let accepted = Accepted::of(batch, &results);
+    let inserting = store.run(Access::Write, |store, connection| {
+        Box::pin(async move { accepted.insert(store, connection).await })
     });
-    let result =
-        |(message, routed): (&Outgoing, bool)| if routed { Ok(()) } else { message.unrouted() };
-    Ok(batch.iter().zip(routed.await?).map(result).collect())
+    let (routed, queues) = inserting.await?;
+    queues.iter().for_each(|queue| store.bells.ring(queue));
+    store.database.announce();
+    Ok(conclude(batch, results, routed))
 }
 
-/// Returns whether each message reached a queue, and the queues that were reached.
-async fn insert<D: Dialect>(
-    store: &Store<D>,
-    transaction: &mut D::Connection,
-    messages: &[(Route, Stored)],
-) -> Result<(Vec<bool>, Vec<String>)> {
-    let is_direct =
-        messages.iter().all(|(route, _)| matches!(route.destination, Destination::Queue(_)));
-    let router = if is_direct { Arc::default() } else { router(store, transaction).await? };
-    let targets: Vec<_> = messages.iter().map(|(route, _)| router.queues(route)).collect();
-    let mut qualified = HashMap::new();
-    for queue in targets.iter().flatten() {
-        qualified.entry(*queue).or_insert_with(|| store.namespace.qualify(queue));
+/// Puts an error in `result`, unless it is one that the whole batch shares.
+pub fn fail_alone(result: &mut Result<()>, step: Result<()>) -> Result<()> {
+    match step {
+        // Whatever became of the column, no message was sent.
+        Err(error) if error.kind() == ErrorKind::Unavailable => {
+            return Err(Error::unavailable(error.to_string()));
+        }
+        Err(error) => *result = Err(error),
+        Ok(()) => {}
+    }
+    Ok(())
+}
+
+pub fn conclude(
+    batch: &[Outgoing],
+    mut results: Vec<Result<()>>,
+    routed: Vec<bool>,
+) -> Vec<Result<()>> {
+    let accepted = batch.iter().zip(&mut results).filter(|(_, result)| result.is_ok());
+    for ((message, result), _) in accepted.zip(routed).filter(|(_, is_routed)| !is_routed) {
+        *result = message.unrouted();
+    }
+    results
+}
+
+impl Accepted {
+    pub fn of(batch: &[Outgoing], results: &[Result<()>]) -> Self {
+        let accepted = batch.iter().zip(results).filter(|(_, result)| result.is_ok());
+        Self(
+            accepted
+                .map(|(message, _)| {
+                    (message.way().clone(), Stored::new(&message.envelope, Some(message.delay)))
+                })
+                .collect(),
+        )
     }
 
-    let stored: Vec<_> = messages.iter().map(|(_, stored)| stored).collect();
-    let now = now_for::<D>(transaction, stored.iter().copied()).await?;
-    let mut rows = Vec::with_capacity(messages.len());
-    for (message, queues) in stored.iter().zip(&targets) {
-        rows.extend(queues.iter().map(|queue| message.row(Argument::Text(&qualified[queue]), now)));
+    /// Returns whether each message reached a queue, and the queues that were reached.
+    pub async fn insert<D: Dialect>(
+        &self,
+        store: &Store<D>,
+        connection: &mut D::Connection,
+    ) -> Result<(Vec<bool>, Vec<String>)> {
+        let is_direct =
+            self.0.iter().all(|(route, _)| matches!(route.destination, Destination::Queue(_)));
+        let router = if is_direct { Arc::default() } else { router(store, connection).await? };
+        let targets: Vec<_> = self.0.iter().map(|(route, _)| router.queues(route)).collect();
+        let mut qualified = HashMap::new();
+        for queue in targets.iter().flatten() {
+            qualified.entry(*queue).or_insert_with(|| store.tables.namespace.qualify(queue));
+        }
+        let mut rows = Vec::with_capacity(self.0.len());
+        for ((_, message), queues) in self.0.iter().zip(&targets) {
+            rows.extend(queues.iter().map(|queue| (&*qualified[queue], message)));
+        }
+        rows::insert(store, connection, &rows).await?;
+        Ok((
+            targets.iter().map(|queues| !queues.is_empty()).collect(),
+            qualified.into_values().collect(),
+        ))
     }
-    transaction.execute_rows(&D::SQL.insert, &rows, &[]).await?;
-    Ok((
-        targets.iter().map(|queues| !queues.is_empty()).collect(),
-        qualified.into_values().collect(),
-    ))
 }
 
 /// The bindings as this transaction sees them. They are read again only when they have changed.
 async fn router<D: Dialect>(
     store: &Store<D>,
-    transaction: &mut D::Connection,
+    connection: &mut D::Connection,
 ) -> Result<Arc<Router>> {
-    let version = transaction.number(D::SQL.bindings_version, &[]).await?;
+    // No id is used twice, so adding or deleting a row changes one of these, also if done by hand.
+    let summary = connection
+        .fetch(store.query("SELECT count(*), coalesce(max(id), 0) FROM {$bindings}", &[]))
+        .await?;
+    let version = summary
+        .first()
+        .map_or(Ok([0; 2]), |row| Result::<_>::Ok([row.integer(0)?, row.integer(1)?]))?;
     if let Some((_, router)) = store.router.lock().clone().filter(|(known, _)| *known == version) {
         return Ok(router);
     }
-    let mut router = Router::default();
-    for row in transaction.fetch(D::SQL.bindings, &[]).await? {
-        let ours = store.namespace.strip(row.text(0)?).zip(store.namespace.strip(row.text(2)?));
-        if let Some((exchange, queue)) = ours {
+    let (mut router, namespace) = (Router::default(), &store.tables.namespace);
+    for row in connection
+        .fetch(store.query("SELECT exchange, pattern, queue FROM {$bindings}", &[]))
+        .await?
+    {
+        if let Some((exchange, queue)) =
+            namespace.strip(row.text(0)?).zip(namespace.strip(row.text(2)?))
+        {
             router.bind(exchange, row.text(1)?, queue);
         }
     }

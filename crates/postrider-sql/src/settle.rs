@@ -1,9 +1,12 @@
+use std::collections::HashSet;
+
 use postrider_core::Result;
 use postrider_core::transport::{Action, Settlement};
 
-use crate::dialect::Argument::{Ids, Integer};
 use crate::dialect::{Connection, Dialect};
-use crate::store::{Stored, now_for};
+use crate::query::Argument::{Ids, Integer};
+use crate::rows::{self, Stored};
+use crate::store::Store;
 use crate::subscription::Lease;
 
 /// A batch of settlements, sorted by the statement that carries each out.
@@ -36,26 +39,54 @@ impl Changes {
         changes.deleted.extend(changes.copied.iter().map(|(id, _)| id));
         changes
     }
-}
 
-/// Each statement touches only rows that the lease still covers, so repeating it changes nothing.
-pub async fn settle<D: Dialect>(
-    lease: &Lease<D>,
-    transaction: &mut D::Connection,
-    changes: &Changes,
-) -> Result<()> {
-    lease.renew(transaction).await?;
-    let Changes { deleted, released, isolated, copied } = changes;
-    let stored: Vec<_> = copied.iter().map(|(_, stored)| stored).collect();
-    let now = now_for::<D>(transaction, stored).await?;
-    let rows: Vec<_> = copied.iter().map(|(id, stored)| stored.row(Integer(*id), now)).collect();
-    transaction.execute_rows(&D::SQL.copy, &rows, &[Integer(lease.id)]).await?;
-    for (sql, ids) in
-        [(D::SQL.delete, deleted), (D::SQL.release, released), (D::SQL.isolate, isolated)]
-    {
-        if !ids.is_empty() {
-            transaction.execute(sql, &[Ids(ids), Integer(lease.id)]).await?;
-        }
+    /// Whether a worker may have something to do afterwards.
+    pub fn makes_work(&self) -> bool {
+        !(self.released.is_empty() && self.copied.is_empty())
     }
-    Ok(())
+
+    /// Each statement touches only rows that the lease still covers, so repeating it changes nothing.
+    pub async fn make<D: Dialect>(
+        &self,
+        store: &Store<D>,
+        lease: &Lease,
+        connection: &mut D::Connection,
+    ) -> Result<()> {
+        lease.renew(store, connection).await?;
+        let on_held = |statement, ids| {
+            let mut query = store.query(statement, &[]);
+            query.add(
+                " WHERE _id ?1 AND _state = 4 AND _position = ?2",
+                &[Ids(ids), Integer(lease.id)],
+            );
+            query
+        };
+        let ids: Vec<_> = self.copied.iter().map(|(id, _)| *id).collect();
+        if !ids.is_empty() {
+            let held =
+                connection.numbers(on_held("SELECT _id FROM {$messages} {by_id}", &ids)).await?;
+            let held: HashSet<_> = held.into_iter().collect();
+            let mut copies = Vec::with_capacity(held.len());
+            copies.extend(
+                self.copied
+                    .iter()
+                    .filter(|(id, _)| held.contains(id))
+                    .map(|(_, copy)| (&*lease.queue, copy)),
+            );
+            rows::insert(store, connection, &copies).await?;
+        }
+        for (statement, ids) in [
+            ("DELETE {from_messages} {$messages} {by_id}", &self.deleted),
+            ("UPDATE {$messages} {by_id} SET _state = 2, _position = _rank", &self.released),
+            (
+                "UPDATE {$messages} {by_id} SET _state = 2, _rank = 100, _position = 100, _lost = 0",
+                &self.isolated,
+            ),
+        ] {
+            if !ids.is_empty() {
+                connection.execute(on_held(statement, ids)).await?;
+            }
+        }
+        Ok(())
+    }
 }

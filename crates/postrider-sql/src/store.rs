@@ -1,87 +1,73 @@
-//! What the parts of a SQL transport share, and how a message is laid out in its row.
+//! What the parts of a SQL transport share, and how they get to run a transaction.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use postrider_core::transport::{Lane, Namespace, Outage, Router};
-use postrider_core::{Envelope, Result, UnixMillis};
+use postrider_core::transport::{Outage, Router, in_background};
+use postrider_core::{ColumnKind, Error, Result, Text, UnixMillis};
 
-use crate::dialect::{Argument, Connection, Dialect};
+use crate::dialect::{Access, Dialect};
+use crate::query::{Argument, Query, Tables};
 use crate::watch::Bells;
+
+/// A server that takes longer over one transaction is taken for dead.
+const PATIENCE: Duration = Duration::from_secs(25);
 
 pub struct Store<D> {
     pub database: D,
-    pub namespace: Namespace,
+    pub tables: Tables,
     pub bells: Bells,
     pub outage: Outage,
-    /// The bindings, and their version.
-    pub router: Mutex<Option<(i64, Arc<Router>)>>,
+    /// The bindings, and what tells when they have changed.
+    pub router: Mutex<Option<([i64; 2], Arc<Router>)>>,
+    /// The columns that are known to exist, each with whether it has an index.
+    pub columns: Mutex<HashMap<Text, (ColumnKind, bool)>>,
+    pub pruned_at: Mutex<Option<Instant>>,
 }
 
 impl<D: Dialect> Store<D> {
-    /// A write transaction, which must be finished.
-    pub async fn begin(&self) -> Result<D::Connection> {
-        let started = Instant::now();
-        let begun = self.database.begin().await;
-        self.outage.note(started, begun.is_ok());
-        begun
-    }
-}
-
-/// The values of the column `state`, which the SQL has as literals.
-const READY: i64 = 2;
-const DELAYED: i64 = 3;
-const DEAD: i64 = 5;
-
-/// The range of the column `rank` in a lane. The lowest is delivered first.
-pub fn ranks(lane: Lane) -> [i64; 2] {
-    match lane {
-        Lane::Main => [0, Envelope::TOP_RANK.into()],
-        Lane::Suspect => [100, 100],
-    }
-}
-
-/// A message that is ready to be written to a row.
-pub struct Stored {
-    rank: i64,
-    /// How long until it is ready. `None` for a dead letter.
-    delay: Option<Duration>,
-    envelope: Vec<u8>,
-}
-
-impl Stored {
-    pub fn new(envelope: &Envelope, delay: Option<Duration>) -> Self {
-        let rank = (Envelope::TOP_RANK - envelope.rank()).into();
-        Self { rank, delay, envelope: envelope.to_bytes() }
+    pub fn query<'a>(&'a self, template: &str, arguments: &[Argument<'a>]) -> Query<'a> {
+        self.tables.query(template, arguments)
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.delay == Some(Duration::ZERO)
-    }
-
-    /// `key`, then the values of `state`, `rank`, `position` and `envelope`.
-    pub fn row<'a>(&'a self, key: Argument<'a>, now: i64) -> [Argument<'a>; 5] {
-        let (state, position) = match self.delay {
-            Some(Duration::ZERO) => (READY, self.rank),
-            // The clock rounds down, so one more millisecond keeps a message from being early.
-            Some(delay) => (DELAYED, now.saturating_add(millis(delay)).saturating_add(1)),
-            None => (DEAD, now),
+    /// Runs `work` in a transaction, in the background. There no caller can cancel a statement,
+    /// which sqlx does not survive, and no blocked handler can leave a transaction open.
+    pub async fn run<T: Send + 'static>(
+        self: &Arc<Self>,
+        access: Access,
+        work: impl for<'a> FnOnce(&'a Self, &'a mut D::Connection) -> BoxFuture<'a, Result<T>>
+        + Send
+        + 'static,
+    ) -> Result<T> {
+        let store = self.clone();
+        let whole = async move {
+            let started = Instant::now();
+            let begun = store.database.begin(access).await;
+            if access != Access::Read {
+                store.outage.note(started, begun.is_ok());
+            }
+            let mut held = begun?;
+            let result = work(&store, &mut held).await;
+            let finished = store.database.finish(held, result.is_ok()).await;
+            result.and_then(|value| finished.map(|()| value).map_err(Error::with_unknown_outcome))
         };
-        let [state, rank, position] = [state, self.rank, position].map(Argument::Integer);
-        [key, state, rank, position, Argument::Bytes(&self.envelope)]
+        let limit = if D::SYNTAX.can_give_up && access != Access::Schema {
+            PATIENCE
+        } else {
+            Duration::MAX
+        };
+        let silent =
+            |_| Err(Error::unavailable("the database does not answer").with_unknown_outcome());
+        in_background(
+            async move { tokio::time::timeout(limit, whole).await.unwrap_or_else(silent) },
+        )
+        .await
     }
 }
 
 pub fn millis(duration: Duration) -> i64 {
     i64::try_from(UnixMillis::count(duration)).unwrap_or(i64::MAX)
-}
-
-/// The database's time, if any of the messages needs it.
-pub async fn now_for<'a, D: Dialect>(
-    connection: &mut D::Connection,
-    messages: impl IntoIterator<Item = &'a Stored>,
-) -> Result<i64> {
-    let all_ready = messages.into_iter().all(Stored::is_ready);
-    if all_ready { Ok(0) } else { connection.number(D::SQL.now, &[]).await }
 }

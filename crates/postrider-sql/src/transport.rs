@@ -4,50 +4,70 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postrider_core::Result;
 use postrider_core::transport::{
-    Admin, Capabilities, Namespace, Outgoing, QueueSpec, Subscription, Transport, in_background,
+    Admin, Capabilities, Outgoing, QueueSpec, Subscription, Transactions, Transport, in_background,
 };
 
-use crate::dialect::{Argument, Connection, Dialect};
+use crate::dialect::{Access, Connection, Dialect};
 use crate::migrate::migrate;
-use crate::publish::publish;
+use crate::query::{Argument, Tables};
 use crate::store::Store;
 use crate::subscription::SqlSubscription;
+use crate::{columns, publish};
 
-/// All its work runs in the background. There no caller can cancel a statement, and no blocked
-/// handler can leave a transaction open.
 pub struct SqlTransport<D>(pub Arc<Store<D>>);
 
 impl<D: Dialect> SqlTransport<D> {
-    pub async fn open(database: D, namespace: Namespace) -> Result<Self> {
-        migrate(&database).await?;
-        let (bells, outage, router) = Default::default();
-        Ok(Self(Arc::new(Store { database, namespace, bells, outage, router })))
+    pub async fn open(database: D, tables: Tables) -> Result<Self> {
+        let (bells, outage, router, columns, pruned_at) = Default::default();
+        let store = Arc::new(Store { database, tables, bells, outage, router, columns, pruned_at });
+        migrate(&store).await.map(|()| Self(store))
     }
 }
 
 #[async_trait]
 impl<D: Dialect> Transport for SqlTransport<D> {
     fn capabilities(&self) -> Capabilities {
-        let mut capabilities = Capabilities::new(D::NAME);
+        let mut capabilities = Capabilities::new(D::SYNTAX.name);
         capabilities.durable = true;
         capabilities.timed_leases = true;
         capabilities.exchanges = true;
         capabilities.priorities = true;
+        capabilities.columns = true;
         capabilities
     }
 
+    /// A queue is no more than a name in its messages' rows.
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
-        let (store, queues) = (self.0.clone(), queues.to_vec());
-        in_background(async move {
-            let mut transaction = store.begin().await?;
-            let result = bind::<D>(&mut transaction, &store.namespace, &queues).await;
-            transaction.finish(result).await
-        })
-        .await
+        // A worker declares again after trouble, which may have been that the tables were dropped.
+        migrate(&self.0).await?;
+        self.0.columns.lock().clear();
+        for column in queues.iter().flat_map(|queue| &queue.columns) {
+            columns::ensure(&self.0, column).await?;
+        }
+        let namespace = &self.0.tables.namespace;
+        let mut bindings = Vec::new();
+        for QueueSpec { name, bindings: wanted, .. } in queues {
+            let rows = wanted.iter().map(|b| {
+                [namespace.qualify(&b.exchange), b.pattern.clone(), namespace.qualify(name)]
+            });
+            bindings.extend(rows);
+        }
+        // In one order, two workers that start together cannot deadlock.
+        bindings.sort();
+        let binding = self.0.run(Access::Write, |store, connection| {
+            Box::pin(async move {
+                for names in &bindings {
+                    let sql = "{insert_new} {$bindings} (exchange, pattern, queue) VALUES (?1, ?2, ?3) {if_new}";
+                    connection.execute(store.query(sql, &names.each_ref().map(|name| Argument::Text(name)))).await?;
+                }
+                Ok(())
+            })
+        });
+        binding.await
     }
 
     async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
-        publish(&self.0, batch).await
+        publish::publish(&self.0, batch).await
     }
 
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
@@ -55,6 +75,10 @@ impl<D: Dialect> Transport for SqlTransport<D> {
     }
 
     fn admin(&self) -> Option<&dyn Admin> {
+        Some(self)
+    }
+
+    fn transactions(&self) -> Option<&dyn Transactions> {
         Some(self)
     }
 
@@ -67,21 +91,4 @@ impl<D: Dialect> Transport for SqlTransport<D> {
         // If there is no background thread, nothing was opened.
         let _ = in_background(closing).await;
     }
-}
-
-/// A queue is no more than a name in its messages' rows, so only bindings are declared.
-async fn bind<D: Dialect>(
-    transaction: &mut D::Connection,
-    namespace: &Namespace,
-    queues: &[QueueSpec],
-) -> Result<()> {
-    for queue in queues {
-        for binding in &queue.bindings {
-            let (exchange, name) =
-                (namespace.qualify(&binding.exchange), namespace.qualify(&queue.name));
-            let arguments = [&*exchange, &binding.pattern, &name].map(Argument::Text);
-            transaction.execute(D::SQL.bind, &arguments).await?;
-        }
-    }
-    Ok(())
 }

@@ -10,10 +10,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use postrider_core::{ErrorKind, Result};
+use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use crate::dialect::{Argument, Connection, Dialect, Row};
+use crate::dialect::{Access, Connection, Dialect, Row};
+use crate::query::Argument;
 use crate::store::Store;
 
 /// The longest between two looks, in case the clock is set or a change goes unnoticed.
@@ -48,12 +50,17 @@ impl Bells {
     }
 }
 
-/// Must be called in the background.
-pub fn register<D: Dialect>(store: &Arc<Store<D>>, lease: i64, queue: &str, bell: &Arc<Notify>) {
+pub fn register<D: Dialect>(
+    background: &Handle,
+    store: &Arc<Store<D>>,
+    lease: i64,
+    queue: &str,
+    bell: &Arc<Notify>,
+) {
     let mut registered = store.bells.0.lock();
     registered.bells.entry(queue.into()).or_default().push((lease, Arc::downgrade(bell)));
     if !std::mem::replace(&mut registered.is_watched, true) {
-        tokio::spawn(watch(store.clone()));
+        background.spawn(watch(store.clone()));
     }
 }
 
@@ -63,7 +70,7 @@ async fn watch<D: Dialect>(store: Arc<Store<D>>) {
         if bells.is_empty() {
             return;
         }
-        if let Err(error) = look(&store.database, &bells).await {
+        if let Err(error) = look(&store, &bells).await {
             // The subscriptions find out for themselves, and the runtime logs it.
             bells.values().filter_map(Weak::upgrade).for_each(|bell| bell.notify_one());
             if error.kind() == ErrorKind::Closed {
@@ -75,27 +82,35 @@ async fn watch<D: Dialect>(store: Arc<Store<D>>) {
 }
 
 /// Rings those that have something to take, and waits until that may have changed.
-async fn look<D: Dialect>(database: &D, bells: &HashMap<i64, Weak<Notify>>) -> Result<()> {
-    let leases: Vec<_> = bells.keys().copied().collect();
-    let mut reader = database.reader().await?;
-    let started = Instant::now();
-    let outlook = reader.fetch(D::SQL.outlook, &[Argument::Ids(&leases)]).await?;
-    drop(reader);
+async fn look<D: Dialect>(store: &Arc<Store<D>>, bells: &HashMap<i64, Weak<Notify>>) -> Result<()> {
+    const OUTLOOK: &str = "SELECT id, \
+        coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 2), 100), \
+        coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 3) - {now}, 60000), \
+        coalesce((SELECT min(expires_at) FROM {$leases} WHERE queue = mine.queue AND id <> mine.id) - {now}, 60000) \
+        FROM {$leases} mine WHERE id ?1";
+    let (leases, started): (Vec<_>, _) = (bells.keys().copied().collect(), Instant::now());
+    let asking = store.run(Access::Read, |store, connection| {
+        Box::pin(
+            async move { connection.fetch(store.query(OUTLOOK, &[Argument::Ids(&leases)])).await },
+        )
+    });
+    let mut waits = HashMap::new();
+    for row in asking.await? {
+        let wait = if row.integer(1)? < 100 { 0 } else { row.integer(2)?.min(row.integer(3)?) };
+        waits.insert(row.integer(0)?, u64::try_from(wait).unwrap_or(0));
+    }
     let cost = started.elapsed();
 
     let mut next = LOOK_EVERY;
-    for row in outlook {
-        match u64::try_from(row.integer(1)?) {
-            Ok(millis @ 1..) => next = next.min(Duration::from_millis(millis)),
-            _ => bells
-                .get(&row.integer(0)?)
-                .and_then(Weak::upgrade)
-                .iter()
-                .for_each(|b| b.notify_one()),
+    for (lease, bell) in bells {
+        // One whose lease is gone is rung too, to find that out.
+        match waits.get(lease) {
+            Some(&millis) if millis > 0 => next = next.min(Duration::from_millis(millis)),
+            _ => bell.upgrade().iter().for_each(|bell| bell.notify_one()),
         }
     }
     // On a busy database, this keeps the watching to a small share of a core.
     let rest = (cost * 20).min(Duration::from_millis(50)).min(next);
     sleep(rest).await;
-    database.changed(next - rest).await
+    store.database.changed(next - rest).await
 }

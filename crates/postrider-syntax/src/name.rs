@@ -24,6 +24,15 @@ pub fn check_header(name: &str) -> Result<(), String> {
     refuse("header", name, label_fault(name).or_else(reserved))
 }
 
+/// Checks the name of a column. These rules make it mean the same on every database.
+pub fn check_column(name: &str) -> Result<(), String> {
+    let is_plain = name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    let is_valid =
+        is_plain && name.len() <= 30 && name.starts_with(|c: char| c.is_ascii_lowercase());
+    let rule = "write a lower-case letter, then up to 29 more of those, digits and `_`";
+    refuse("column", name, (!is_valid).then(|| rule.into()))
+}
+
 /// Whether Postrider or RabbitMQ gives this header a meaning of its own.
 pub fn is_reserved_header(name: &str) -> bool {
     const EXACT: [&str; 5] = ["CC", "BCC", "x-death", "x-delivery-count", "x-acquired-count"];

@@ -9,6 +9,8 @@ use postrider_runtime::Bus;
 /// |---|---|
 /// | `memory://`, a new broker in this process each time | |
 /// | `sqlite://bus.db`, `sqlite:///var/lib/shop/bus.db` | `sqlite` |
+/// | `postgres://user:password@host/database` | `postgres` |
+/// | `mysql://user:password@host/database`, `mariadb://..` | `mysql` |
 /// | `amqp://user:password@host/vhost`, `amqps://..` | `amqp` |
 /// | `redis://host/0`, `rediss://..`, `redis+unix:///path`, `redis+sentinel://hosts/group` | `redis` |
 ///
@@ -27,6 +29,14 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
         "redis" | "rediss" | "redis+unix" | "redis+sentinel" | "rediss+sentinel" => {
             Ok(Bus::from_transport(postrider_redis::connect(address).await?))
         }
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => {
+            Ok(Bus::from_transport(postrider_sql::connect_postgres(address).await?))
+        }
+        #[cfg(feature = "mysql")]
+        "mysql" | "mariadb" => {
+            Ok(Bus::from_transport(postrider_sql::connect_mysql(address).await?))
+        }
         #[cfg(feature = "sqlite")]
         "sqlite" => Ok(Bus::from_transport(postrider_sql::connect_sqlite(address).await?)),
         scheme => Err(no_transport(scheme)),
@@ -34,9 +44,13 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
 }
 
 /// Each scheme, and the feature that it needs.
-const SCHEMES: [(&str, &str); 9] = [
+const SCHEMES: [(&str, &str); 13] = [
     ("memory", ""),
     ("sqlite", "sqlite"),
+    ("postgres", "postgres"),
+    ("postgresql", "postgres"),
+    ("mysql", "mysql"),
+    ("mariadb", "mysql"),
     ("amqp", "amqp"),
     ("amqps", "amqp"),
     ("redis", "redis"),

@@ -28,25 +28,29 @@
 //! folder, lists every attribute and option.
 
 mod connect;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+pub mod sql;
 
 pub use connect::connect;
 pub use postrider_core::{
-    BoxError, Bytes, DeadReason, DecodeError, DefaultRoute, DeliveryMode, Description, Destination,
-    Envelope, Error, ErrorKind, ErrorRoute, Failure, HeaderValue, Headers, History, Json, Message,
-    Properties, RawMessage, Result, Route, Text, UnixMillis, Uuid, Value, limits, transport,
+    BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, DeadReason, DecodeError,
+    DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind, ErrorRoute,
+    Failure, Filter, HeaderValue, Headers, History, Json, Message, Operand, Properties, RawMessage,
+    Result, Route, Text, UnixMillis, Uuid, Value, limits, transport,
 };
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{
     Admin, Argument, Bus, Completion, Consumer, Delivery, ErrorAction, ErrorReport, Handler,
-    HandlerError, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler, PoisonToDirectory,
-    Publish, PublishAll, Receipt, ReportedMessage, Retry, State, Stats, Worker, WorkerBuilder,
+    HandlerError, Inbox, IntoFilter, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler,
+    PoisonToDirectory, Publish, PublishAll, Receipt, ReportedMessage, Retry, State, Stats, Worker,
+    WorkerBuilder,
 };
 
 /// What most programs need. It has neither `Result` nor `Error`, so it shadows nothing.
 pub mod prelude {
     pub use crate::{
-        Bus, Completion, Consumer, Delivery, HeaderValue, Message, Outcome, PoisonToDirectory,
-        Retry, State, handler,
+        Bus, Completion, Consumer, Delivery, Filter, HeaderValue, Message, Outcome,
+        PoisonToDirectory, Retry, State, handler,
     };
 }
 

@@ -22,6 +22,7 @@ macro_rules! cases {
     };
 }
 
+mod columns;
 mod contents;
 mod crashes;
 mod flow;
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Case> {
     let topics = [
         crashes::cases,
         leases::cases,
+        columns::cases,
         contents::cases,
         flow::cases,
         joined::cases,

@@ -5,6 +5,8 @@ mod amqp_faults;
 mod redis;
 mod redis_faults;
 mod server;
+mod sql;
+mod sql_servers;
 mod sqlite;
 mod topics;
 
@@ -13,6 +15,10 @@ use std::process::ExitCode;
 use postrider_conformance::{Defect, Suite, Target};
 
 fn main() -> ExitCode {
+    if let Ok(description) = std::env::var(sql::SHOP) {
+        sql::run_shop(&description);
+        return ExitCode::SUCCESS;
+    }
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
     let folder = tempfile::tempdir_in(folder).expect("a temporary folder");
     let memory = Target::new("memory", Some("memory://".into()));
@@ -21,10 +27,15 @@ fn main() -> ExitCode {
 
     let amqp = Target::new("amqp", std::env::var("POSTRIDER_TEST_AMQP_URL").ok());
     let redis = Target::new("redis", std::env::var("POSTRIDER_TEST_REDIS_URL").ok());
+    let postgres = Target::new("postgres", std::env::var("POSTRIDER_TEST_POSTGRES_URL").ok());
+    let mysql = Target::new("mysql", std::env::var("POSTRIDER_TEST_MYSQL_URL").ok());
 
     let mut suite = sqlite::add_cases(Suite::new(), &sqlite);
     suite = amqp_faults::add_cases(amqp::add_cases(suite, &amqp), &amqp);
     suite = redis_faults::add_cases(redis::add_cases(suite, &redis), &redis);
+    suite = sql::sqlite::add_cases(suite, &sqlite);
+    suite = sql::mysql::add_cases(sql::postgres::add_cases(suite, &postgres), &mysql);
+    suite = sql_servers::add_cases(suite, &postgres, &mysql);
     for defect in [
         Defect::DropsAcks,
         Defect::DeliversTwice,
@@ -34,7 +45,7 @@ fn main() -> ExitCode {
     ] {
         suite = suite.catches(&memory, defect).catches(&sqlite, defect);
     }
-    for target in [memory, sqlite, amqp, redis] {
+    for target in [memory, sqlite, amqp, redis, postgres, mysql] {
         suite = topics::add_case(suite, &target).target(target);
     }
     suite.run()

@@ -14,6 +14,7 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "a_corrupt_entry_is_poison_as_raw_bytes", corrupt_entries)
         .case(target, "a_key_of_another_type_is_named_and_nothing_is_lost", wrong_type)
         .case(target, "a_fetch_keeps_to_its_bytes", bounded_fetch)
+        .case(target, "a_settlement_that_the_server_lost_erases_nothing", rollback)
 }
 
 /// Runs a command as another client would, following a cluster's redirection.
@@ -131,4 +132,37 @@ async fn bounded_fetch(fx: Fixture) {
     );
     subscription.close().await.unwrap();
     assert_eq!(fx.counts("jobs").await.ready, 50);
+}
+
+async fn rollback(fx: Fixture) {
+    use postrider::transport::{Action, Demand, Lane, QueueSpec, Settlement};
+    fx.bus.publish_all(&jobs(0..2)).await.unwrap();
+    let subscription = fx
+        .bus
+        .transport()
+        .subscribe(&QueueSpec::new("jobs"), Duration::from_secs(30))
+        .await
+        .unwrap();
+    let taken = subscription.receive(Demand::new(Lane::Main, 2, 1 << 20)).await.unwrap();
+    let action = Action::DeadLetter(taken[0].envelope.clone().into());
+    subscription.settle(&mut vec![Settlement { tag: taken[0].tag, action }]).await.unwrap();
+
+    // A replica that missed that settlement looks like this.
+    let claims: Vec<String> =
+        outside(&fx.url, cmd("ZRANGE").arg(key(&fx, "claims")).arg(0).arg(-1));
+    outside::<()>(
+        &fx.url,
+        cmd("HSET").arg(key(&fx, "held")).arg(format!("{}:marks", claims[0])).arg(".."),
+    );
+    outside::<()>(&fx.url, cmd("DEL").arg(key(&fx, "dead")));
+    subscription
+        .settle(&mut vec![Settlement { tag: taken[1].tag, action: Action::Ack }])
+        .await
+        .unwrap();
+    subscription.close().await.unwrap();
+    let (consumer, seen) = recorder::<Job>();
+    let worker = fx.start(consumer).await;
+    assert_eq!(seen.next().await, job(0));
+    fx.finish(worker, "jobs", 0).await;
+    seen.assert_quiet();
 }

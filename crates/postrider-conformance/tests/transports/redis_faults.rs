@@ -54,7 +54,8 @@ async fn access(_: Fixture) {
     let mut server = Server::new(
         "redis",
         "user default on >s3cret ~* &* +@all
-         user shop on \">s3cret/@#\" ~postrider:* &postrider:* +@all -config -keys
+         user shop on \">s3cret/@#\" ~postrider:* &postrider:* +@read +@write +@scripting +@pubsub +@connection +time +info +wait +cluster|nodes
+         user partial on >s3cret ~* &* +@all -rpush
          user deaf on >s3cret ~* resetchannels +@all
          unixsocket @DIR@/redis.sock
          tls-port @PORT2@
@@ -79,6 +80,9 @@ async fn access(_: Fixture) {
         let error = refusal(&url).await;
         assert!(error.contains(cause), "{error}");
     }
+    let partial = postrider::connect(format!("redis://partial:s3cret@{host}")).await.unwrap();
+    let error = partial.worker("test").consumer(recorder::<Job>().0).start().await.unwrap_err();
+    assert!(error.to_string().contains("needs the command RPUSH"), "{error}");
     round_trip(&format!("redis://deaf:s3cret@{host}")).await;
     round_trip(&format!("{secure}?ca_file={folder}/ca.pem&{identity}")).await;
     round_trip(&format!("redis://shop:s3cret/@#@{host}/3")).await.publish(&job(1)).await.unwrap();
@@ -264,6 +268,20 @@ async fn cluster(_: Fixture) {
     bus.publish_all(&jobs(0..10)).to_exchange("work").await.unwrap();
     assert!(nodes.iter().all(|(_, url)| outside::<u64>(url, &cmd("DBSIZE")) > 1));
     worker().run_until(seen.take(120)).await.unwrap();
+
+    // With one node full, the others get one copy however often the publish is tried.
+    let limit =
+        |bytes: &str| outside::<()>(&nodes[1].1, cmd("CONFIG").arg(&["SET", "maxmemory", bytes]));
+    limit("1");
+    let publishing = tokio::spawn(bus.publish(&job(99)).to_exchange("work"));
+    let refusals = || outside::<String>(&nodes[1].1, cmd("INFO").arg("errorstats"));
+    let count = |info: String| info.split("OOM:count=").nth(1)?.lines().next()?.parse::<u32>().ok();
+    eventually("several tries", async || count(refusals()) > Some(24)).await;
+    limit("0");
+    publishing.await.unwrap().unwrap();
+    for n in 0..12 {
+        assert_eq!(bus.admin().counts(&format!("q{n}")).await.unwrap().ready, 1);
+    }
 
     let owner = nodes.iter().position(|(_, url)| {
         let mut connection = redis::Client::open(&**url).unwrap().get_connection().unwrap();

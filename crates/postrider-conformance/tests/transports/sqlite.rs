@@ -92,7 +92,7 @@ async fn damaged_row(_: Fixture) {
     let path = folder.path().join("bus.db");
     let bus = postrider::connect(url(&path)).await.unwrap();
     bus.publish_all(&[job(1), job(2), job(3)]).await.unwrap();
-    run_sql(&path, "UPDATE postrider_messages SET envelope = x'01ff' WHERE id = 2").await;
+    run_sql(&path, "UPDATE postrider_messages SET _envelope = x'01ff' WHERE _id = 2").await;
     let (probe, seen) = Probe::pair();
     let record = move |job: Job| async move { probe.record(job.id) };
     let _worker = bus.worker("test").handler(record).start().await.unwrap();

@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 pub use self::history::{DeadReason, Failure, History};
 pub use self::time::UnixMillis;
-use crate::{Headers, Text};
+use crate::{Cell, Headers, Text};
 
 /// The content type of a JSON body.
 pub(crate) const JSON: &str = "application/json";
@@ -28,6 +28,8 @@ pub struct Envelope {
     pub headers: Headers,
     /// Its body.
     pub body: Bytes,
+    /// Its dequeue columns.
+    pub columns: Vec<Cell>,
     /// When it was published.
     pub enqueued_at: UnixMillis,
     /// Where its failures are reported.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 
 use super::{DeliveryMode, Destination, Envelope, ErrorRoute, JSON, UnixMillis};
-use crate::{DecodeError, Headers, Text, Value, limits};
+use crate::{Cell, ColumnKind, ColumnSpec, DecodeError, Headers, Text, Value, limits};
 
 const VERSION: u8 = 1;
 
@@ -26,6 +26,7 @@ mod has {
     pub const TRANSIENT: u64 = 1 << 12;
     pub const ERROR_ROUTE: u64 = 1 << 13;
     pub const HISTORY: u64 = 1 << 14;
+    pub const COLUMNS: u64 = 1 << 15;
 }
 
 impl Envelope {
@@ -65,6 +66,13 @@ impl Envelope {
         }
         if let Some(history) = &self.history {
             out.flag(has::HISTORY).bytes(history.to_json().as_bytes());
+        }
+        if !self.columns.is_empty() {
+            out.flag(has::COLUMNS).number(self.columns.len() as u64);
+            for Cell { column, value } in &self.columns {
+                out.bytes(column.name.as_bytes());
+                out.tag(column.kind as u8).tag(column.indexed.into()).value(value);
+            }
         }
         out.table(&self.headers);
         out.bytes(&self.body);
@@ -218,6 +226,8 @@ impl Reader {
         envelope.history = self.part(has::HISTORY, |reader| {
             super::History::from_json(&reader.bytes()?).map(Box::new).map_err(|e| e.to_string())
         })?;
+        let columns = |reader: &mut Self| (0..reader.length()?).map(|_| reader.cell()).collect();
+        envelope.columns = self.part(has::COLUMNS, columns)?.unwrap_or_default();
         envelope.headers = self.table(0)?;
         if self.length()? != self.rest.len() {
             return Err("there are bytes after its body".into());
@@ -263,6 +273,18 @@ impl Reader {
 
     fn text(&mut self) -> Read<Text> {
         Text::try_from(self.bytes()?).map_err(|_| "some of its text is not UTF-8".into())
+    }
+
+    fn cell(&mut self) -> Read<Cell> {
+        let name = self.text()?;
+        postrider_syntax::name::check_column(&name)?;
+        let kind = *ColumnKind::ALL
+            .get(usize::from(self.byte()?))
+            .ok_or("a column has an unknown type")?;
+        Ok(Cell {
+            column: ColumnSpec { name, kind, indexed: self.byte()? != 0 },
+            value: self.value(0)?,
+        })
     }
 
     fn table(&mut self, depth: usize) -> Read<Headers> {

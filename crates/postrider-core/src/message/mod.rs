@@ -7,7 +7,7 @@ mod raw;
 
 pub use self::json::Json;
 pub use self::raw::RawMessage;
-use crate::{DecodeError, Destination, Envelope, Result, Text};
+use crate::{ColumnSpec, DecodeError, Destination, Envelope, Result, Text};
 
 /// A type that can be published and handled. Derive it.
 #[diagnostic::on_unimplemented(
@@ -25,6 +25,11 @@ pub trait Message: Sized + Send + 'static {
     /// Whether the type stands for any message, so that it handles those of every name.
     fn is_untyped() -> bool {
         false
+    }
+
+    /// The type's dequeue columns.
+    fn column_specs() -> Vec<ColumnSpec> {
+        Vec::new()
     }
 
     /// The queue or exchange that this value goes to.

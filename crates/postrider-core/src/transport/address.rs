@@ -93,6 +93,12 @@ impl Address {
     /// Fails if the URL has an option that nobody took.
     pub fn finish(&self) -> Result<()> {
         match self.options.first() {
+            // It may be the rest of that password.
+            Some(_) if self.known.iter().any(|name| name.contains("password")) => {
+                Err(Error::invalid(
+                    "the URL has an unknown option; in an option's value, percent-encode `&` as `%26`",
+                ))
+            }
             Some((name, _)) => Err(Error::invalid(unknown("URL option", name, &self.known))),
             None => Ok(()),
         }

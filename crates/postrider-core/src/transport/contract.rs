@@ -1,9 +1,10 @@
+use std::any::Any;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Admin, Capabilities, Demand, Incoming, Outgoing, QueueSpec, Settlement};
-use crate::{Result, UnixMillis};
+use super::{Admin, Capabilities, Condition, Demand, Incoming, Outgoing, QueueSpec, Settlement};
+use crate::{Error, ErrorKind, Result, UnixMillis};
 
 /// Stores and moves envelopes. All policy, from retries to back-off, is the runtime's.
 ///
@@ -38,6 +39,11 @@ pub trait Transport: Send + Sync + 'static {
         None
     }
 
+    /// The way into the user's own transactions, if the server is a database.
+    fn transactions(&self) -> Option<&dyn Transactions> {
+        None
+    }
+
     /// Closes the connections.
     async fn close(&self) {}
 }
@@ -62,6 +68,12 @@ pub trait Subscription: Send + Sync + 'static {
     /// Whether a message waits in the [suspect lane](super::Lane::Suspect).
     async fn has_suspects(&self) -> Result<bool>;
 
+    /// Has later calls see only the messages for which `condition` holds, and fails if it cannot
+    /// be evaluated. It is called only if [`Capabilities::columns`] is set.
+    async fn set_filter(&self, _condition: &Condition) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, "this transport has no filters"))
+    }
+
     /// Says how many unsettled messages the runtime wants at most, for servers that push. A
     /// transport hands back those that it has buffered beyond this. It starts at 0.
     async fn set_window(&self, _messages: usize) -> Result<()> {
@@ -82,4 +94,23 @@ pub trait Subscription: Send + Sync + 'static {
 
     /// Ends the lease, and releases whatever it still covers.
     async fn close(&self) -> Result<()>;
+}
+
+/// Writes on a connection of the user's, which is in a transaction. Its type is the driver's.
+#[async_trait]
+pub trait Transactions: Send + Sync {
+    /// Like [`Transport::publish`], but the messages are stored only if the transaction commits.
+    async fn publish(
+        &self,
+        connection: &mut (dyn Any + Send),
+        batch: &[Outgoing],
+    ) -> Result<Vec<Result<()>>>;
+
+    /// Records `key` for at least `keep_for`. Returns whether it is new.
+    async fn record(
+        &self,
+        connection: &mut (dyn Any + Send),
+        key: &str,
+        keep_for: Duration,
+    ) -> Result<bool>;
 }

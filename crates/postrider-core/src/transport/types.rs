@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{DecodeError, Envelope, Error, ErrorKind, Result, Route};
+use crate::{ColumnSpec, DecodeError, Envelope, Error, ErrorKind, Result, Route};
 
 /// What a transport can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +18,21 @@ pub struct Capabilities {
     pub exchanges: bool,
     /// Messages are ordered by priority.
     pub priorities: bool,
+    /// Columns are stored, and subscriptions can filter on them.
+    pub columns: bool,
 }
 
 impl Capabilities {
     /// A transport that has plain queues and no more. Set the fields for what it can do besides.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, durable: false, timed_leases: false, exchanges: false, priorities: false }
+        Self {
+            name,
+            durable: false,
+            timed_leases: false,
+            exchanges: false,
+            priorities: false,
+            columns: false,
+        }
     }
 
     /// Fails with [`ErrorKind::Unsupported`] if `feature` is `wanted` but not `present`.
@@ -44,6 +53,8 @@ pub struct QueueSpec {
     pub name: String,
     /// Whether one of its message types binds `Priority`.
     pub prioritized: bool,
+    /// The columns of its message types.
+    pub columns: Vec<ColumnSpec>,
     /// Its bindings.
     pub bindings: Vec<Binding>,
 }

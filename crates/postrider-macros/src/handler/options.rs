@@ -34,7 +34,7 @@ impl Options {
             worker: arguments.string("worker"),
             name: arguments.string("name"),
             timeout: arguments.string("timeout").and_then(|text| duration(&text, mistakes)),
-            passed_on: ["concurrency", "retry", "on_complete", "on_timeout"]
+            passed_on: ["concurrency", "retry", "filter", "on_complete", "on_timeout"]
                 .into_iter()
                 .filter_map(|key| Some((key, arguments.expression(key)?)))
                 .collect(),

@@ -11,8 +11,17 @@ use super::model::Model;
 use crate::mistakes::Mistakes;
 
 pub fn all(model: &Model, mistakes: &Mistakes) {
-    let rules =
-        [shape, misplaced, serde_conversions, names, route, subject, placeholders, bindings];
+    let rules = [
+        shape,
+        misplaced,
+        serde_conversions,
+        names,
+        route,
+        subject,
+        placeholders,
+        bindings,
+        columns,
+    ];
     for rule in rules {
         rule(model, mistakes);
     }
@@ -30,12 +39,14 @@ fn shape(model: &Model, mistakes: &Mistakes) {
 }
 
 fn misplaced(model: &Model, mistakes: &Mistakes) {
-    let mut attributes: Vec<_> = model.input.attrs.iter().filter(|a| is_binding(a)).collect();
+    let is_misplaced =
+        |attribute: &syn::Attribute| is_binding(attribute) || attribute.path().is_ident("column");
+    let mut attributes: Vec<_> = model.input.attrs.iter().filter(|a| is_misplaced(a)).collect();
     if let Data::Enum(data) = &model.input.data {
         let inner = data.variants.iter().flat_map(|variant| {
             variant.attrs.iter().chain(variant.fields.iter().flat_map(|field| &field.attrs))
         });
-        attributes.extend(inner.filter(|a| is_binding(a) || a.path().is_ident("message")));
+        attributes.extend(inner.filter(|a| is_misplaced(a) || a.path().is_ident("message")));
     }
     for attribute in attributes {
         mistakes.at(attribute, "this attribute belongs on a field of a struct");
@@ -124,6 +135,17 @@ fn bindings(model: &Model, mistakes: &Mistakes) {
         };
         if let Some(first) = owners.insert(place.clone(), field.name()) {
             mistakes.at(tokens, format!("the {place} is bound to `{first}` already"));
+        }
+    }
+}
+
+fn columns(model: &Model, mistakes: &Mistakes) {
+    let mut owners = HashMap::new();
+    for (field, column) in super::columns::of(model) {
+        let name = column.name.value();
+        mistakes.check(&column.name, name::check_column(&name));
+        if let Some(first) = owners.insert(name.clone(), field.name()) {
+            mistakes.at(&column.name, format!("the column `{name}` is bound to `{first}` already"));
         }
     }
 }

@@ -22,6 +22,7 @@ pub fn implementation(model: &Model) -> TokenStream {
     let (description, name, routing) = (description(model), name(model), routing(model));
     let writes = model.fields.iter().map(write_field);
     let decode = decode(model);
+    let (column_writes, column_specs) = super::columns::in_message_impl(model);
     quote! {
         #[allow(dead_code, non_snake_case, clippy::all, clippy::pedantic)]
         const _: () = {
@@ -50,9 +51,11 @@ pub fn implementation(model: &Model) -> TokenStream {
                 }
 
                 #routing
+                #column_specs
 
                 fn encode(&self, __envelope: &mut #root::Envelope) -> #root::Result<()> {
                     #(#writes)*
+                    #column_writes
                     __p::write_body(__envelope, self)
                 }
 

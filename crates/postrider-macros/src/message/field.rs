@@ -4,6 +4,7 @@ use syn::parse::ParseStream;
 use syn::spanned::Spanned;
 use syn::{Attribute, ExprPath, Ident, LitStr, Member, Path, Token, Type, parse_quote};
 
+use super::columns::Column;
 use crate::arguments::Arguments;
 use crate::mistakes::Mistakes;
 use crate::serde_attributes::SerdeAttributes;
@@ -28,6 +29,7 @@ pub struct Field<'a> {
     /// What gives its value when its header or property is missing.
     pub default: Option<ExprPath>,
     pub serde: SerdeAttributes,
+    pub column: Option<Column>,
 }
 
 /// Where a field travels.
@@ -49,7 +51,9 @@ impl<'a> Field<'a> {
         Arguments::of(&field.attrs, "message", mistakes).finish("field attribute");
         let serde = SerdeAttributes::of(&field.attrs, mistakes);
         let default = serde.default_function();
-        let mut read = Self { member, ty: &field.ty, binding: Binding::Body, default, serde };
+        let column = Column::read(field, mistakes);
+        let mut read =
+            Self { member, ty: &field.ty, binding: Binding::Body, default, serde, column };
 
         let mut bindings = field.attrs.iter().filter(|attribute| is_binding(attribute));
         match bindings.next() {

@@ -1,6 +1,7 @@
 //! `#[derive(Message)]`, in stages: read the attributes into a model, check it, and expand it.
 
 mod check;
+mod columns;
 mod expand;
 mod field;
 mod model;
@@ -19,10 +20,11 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
     let model = Model::read(input, &mistakes);
     check::all(&model, &mistakes);
     match mistakes.into_errors() {
-        None => expand::implementation(&model),
+        None => [expand::implementation(&model), columns::accessor(&model)].into_iter().collect(),
         Some(errors) => {
             let stand_in = expand::stand_in(&model);
-            quote!(#errors #stand_in)
+            let columns = columns::accessor(&model);
+            quote!(#errors #stand_in #columns)
         }
     }
 }

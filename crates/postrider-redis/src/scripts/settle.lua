@@ -1,5 +1,5 @@
--- ARGV: for each claim, oldest first: its first tag; its new marks, or '' if none is open; the
--- number of moves; and for each move its index, its kind, a number and an entry.
+-- ARGV: for each claim, oldest first: its first tag; the marks that the caller expects, and its new
+-- ones; the number of moves; and for each move its index, its kind, a number and an entry.
 --
 -- An ack is only a mark. A move is made only if its message is still open, so this can be repeated.
 check_keys()
@@ -9,12 +9,23 @@ local function none()
   return 0
 end
 
+-- After a failover the server may have lost settlements that the caller takes for made. Their
+-- messages must stay open, so only what this call settles is added to the server's marks.
+local function merged(marks, expected, new_marks)
+  if marks == expected then
+    return new_marks
+  end
+  return (marks:gsub('()%.', function(index)
+    return expected:byte(index) == OPEN and new_marks:sub(index, index)
+  end))
+end
+
 local at, handed_back = 4, {}
 while at <= #ARGV do
-  local claim, new_marks, moves = LEASE .. ':' .. ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2])
+  local claim, moves = LEASE .. ':' .. ARGV[at], tonumber(ARGV[at + 3])
   local marks = redis.call('HGET', HELD, claim .. ':marks')
   local list, entries, released = nil, nil, {}
-  for move = at + 3, at + 2 + moves * 4, 4 do
+  for move = at + 4, at + 3 + moves * 4, 4 do
     local index, kind, number, entry = tonumber(ARGV[move]), ARGV[move + 1], tonumber(ARGV[move + 2]), ARGV[move + 3]
     if marks and marks:byte(index) == OPEN then
       if not entries and (kind == 'release' or kind == 'isolate') then
@@ -45,12 +56,13 @@ while at <= #ARGV do
     end
     handed_back[#handed_back + 1] = { list, released }
   end
-  if new_marks == '' then
+  marks = marks and merged(marks, ARGV[at + 1], ARGV[at + 2])
+  if marks and marks:find('.', 1, true) then
+    redis.call('HSET', HELD, claim .. ':marks', marks)
+  else
     drop_claim(claim)
-  elseif marks then
-    redis.call('HSET', HELD, claim .. ':marks', new_marks)
   end
-  at = at + 3 + moves * 4
+  at = at + 4 + moves * 4
 end
 
 -- The oldest go last, and so end up at the head.

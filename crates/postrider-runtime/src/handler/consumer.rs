@@ -3,9 +3,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use postrider_core::{Description, Message, Text};
+use postrider_core::{ColumnSpec, Description, Message, Text};
 
-use super::{Callable, Handler};
+use super::{Callable, FilterSource, Handler, IntoFilter};
 use crate::Retry;
 
 /// Handlers for the message type `M`, with their queue and options, put together at run time.
@@ -26,6 +26,7 @@ impl<M: Message> Consumer<M> {
             name: M::name(),
             description: M::DESCRIPTION,
             is_untyped: M::is_untyped(),
+            columns: M::column_specs(),
         };
         let spec = ConsumerSpec { message, options: Options::default(), handlers: Vec::new() };
         Self { spec, message: PhantomData }
@@ -68,6 +69,13 @@ impl<M: Message> Consumer<M> {
     /// Sets the queue's retry policy.
     pub fn retry(mut self, policy: Retry) -> Self {
         self.spec.options.retry = Some(policy);
+        self
+    }
+
+    /// Takes only the messages that the filter picks, and leaves the rest to other workers. It
+    /// belongs to the queue, so each of this worker's handlers on that queue must have it.
+    pub fn filter(mut self, filter: impl IntoFilter<M>) -> Self {
+        self.spec.options.filter = Some(filter.into_source());
         self
     }
 
@@ -136,6 +144,7 @@ pub(crate) struct MessageType {
     pub name: Text,
     pub description: Description,
     pub is_untyped: bool,
+    pub columns: Vec<ColumnSpec>,
 }
 
 impl MessageType {
@@ -153,6 +162,7 @@ pub(crate) struct Options {
     pub concurrency: Option<usize>,
     pub timeout: Option<Duration>,
     pub retry: Option<Retry>,
+    pub filter: Option<FilterSource>,
     pub on_complete: Vec<Callable>,
     pub on_timeout: Vec<Callable>,
 }

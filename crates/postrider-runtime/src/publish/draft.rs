@@ -11,6 +11,10 @@ use postrider_syntax::{name, subject};
 use uuid::Uuid;
 
 use crate::Bus;
+use crate::outbox::OUTBOX_QUEUE;
+
+/// What a relay needs to know besides the envelope: `u` to allow it unrouted, `p` if prioritized.
+const OUTBOX_HEADER: &str = "postrider-outbox";
 
 #[derive(Clone)]
 pub(super) struct Draft {
@@ -18,6 +22,7 @@ pub(super) struct Draft {
     /// Whether the type's subject can be used is known only once the route is final.
     subject: Result<Text>,
     subject_is_explicit: bool,
+    pub needs_columns: bool,
 }
 
 impl Draft {
@@ -29,7 +34,7 @@ impl Draft {
         outgoing.envelope.route.destination = message.destination();
         message.encode(&mut outgoing.envelope).map_err(|error| error.context(name))?;
         let subject = message.subject().map_err(|error| error.context(name));
-        Ok(Self { outgoing, subject, subject_is_explicit: false })
+        Ok(Self { outgoing, subject, subject_is_explicit: false, needs_columns: false })
     }
 
     pub fn again(queue: Text, envelope: &Envelope) -> Self {
@@ -45,7 +50,29 @@ impl Draft {
             Destination::Exchange(_) => outgoing.detour = Some(Box::new(way)),
             Destination::Queue(_) => outgoing.envelope.route = way,
         }
-        Self { outgoing, subject: Ok(envelope.route.subject.clone()), subject_is_explicit: false }
+        outgoing.envelope.enqueued_at = UnixMillis::default();
+        Self::as_it_is(outgoing)
+    }
+
+    /// A message from an outbox, as its publisher meant it.
+    pub fn forward(envelope: &Envelope) -> Self {
+        let mut outgoing = Outgoing::default();
+        outgoing.envelope = envelope.clone();
+        outgoing.envelope.history = None;
+        let flags = outgoing.envelope.headers.remove(OUTBOX_HEADER);
+        let has = |flag| {
+            flags
+                .as_ref()
+                .and_then(|flags| flags.as_str())
+                .is_some_and(|flags| flags.contains(flag))
+        };
+        (outgoing.allow_unrouted, outgoing.prioritized) = (has('u'), has('p'));
+        Self::as_it_is(outgoing)
+    }
+
+    fn as_it_is(outgoing: Outgoing) -> Self {
+        let subject = Ok(outgoing.envelope.route.subject.clone());
+        Self { outgoing, subject, subject_is_explicit: false, needs_columns: false }
     }
 
     pub fn set_destination(&mut self, destination: Destination) {
@@ -73,13 +100,25 @@ impl Draft {
         check_names(&outgoing).map_err(Error::invalid)?;
         check_sizes(&outgoing, bus.max_body_bytes)?;
         check_support(&outgoing.envelope, bus)?;
+        let can = &bus.shared.capabilities;
+        can.require("columns", self.needs_columns, can.columns)?;
         stamp(&mut outgoing.envelope, now);
+        if bus.is_outbox && outgoing.detour.is_none() {
+            let flags = [(outgoing.allow_unrouted, 'u'), (outgoing.prioritized, 'p')];
+            let flags: String =
+                flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
+            outgoing.envelope.headers.insert(OUTBOX_HEADER, flags);
+            let destination = Destination::Queue(Text::from_static(OUTBOX_QUEUE));
+            outgoing.detour = Some(Box::new(Route { destination, subject: Text::new() }));
+        }
         Ok(outgoing)
     }
 }
 
 fn stamp(envelope: &mut Envelope, now: UnixMillis) {
-    envelope.enqueued_at = now;
+    if envelope.enqueued_at == UnixMillis::default() {
+        envelope.enqueued_at = now;
+    }
     let properties = &mut envelope.properties;
     if properties.message_id.as_deref().is_none_or(str::is_empty) {
         let mut buffer = Uuid::encode_buffer();
@@ -105,7 +144,9 @@ fn check_names(outgoing: &Outgoing) -> Result<(), String> {
         name::check_exchange(&route.exchange)?;
         subject::check("error subject", &route.subject)?;
     }
-    envelope.headers.iter().try_for_each(|(header, _)| name::check_header(header))
+    // A dead letter of the outbox still has this header when it is sent again.
+    let mut headers = envelope.headers.iter().filter(|(header, _)| *header != OUTBOX_HEADER);
+    headers.try_for_each(|(header, _)| name::check_header(header))
 }
 
 fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {

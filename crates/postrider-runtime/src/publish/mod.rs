@@ -2,15 +2,18 @@ mod draft;
 mod gather;
 mod send;
 
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
+use std::ops::DerefMut;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use postrider_core::{
-    Destination, Envelope, Error, ErrorKind, ErrorRoute, HeaderValue, Message, Result, Text,
+    Cell, ColumnValue, Destination, Envelope, Error, ErrorKind, ErrorRoute, HeaderValue, Message,
+    Operand, Result, Text,
 };
 
 use self::draft::Draft;
@@ -104,6 +107,24 @@ impl<T> Publish<T> {
         }
     }
 
+    /// Sets a dequeue column that need not be a field. `Column::named` filters on it.
+    pub fn column<V: ColumnValue>(
+        mut self,
+        name: impl Into<String>,
+        value: impl Operand<V>,
+    ) -> Self {
+        match Cell::new(text(name), false, &value) {
+            Ok(cell) => self.edit(|draft| {
+                draft.outgoing.envelope.set_column(cell.clone());
+                draft.needs_columns = true;
+            }),
+            Err(error) => {
+                self.drafts.fill(Err(error));
+                self
+            }
+        }
+    }
+
     /// Sets its priority: 0 to 9, higher first.
     pub fn priority(self, priority: u8) -> Self {
         self.stamp(|envelope| envelope.properties.priority = Some(priority))
@@ -151,8 +172,24 @@ impl<T> Publish<T> {
 
 impl Publish {
     pub(crate) fn again(bus: &Bus, queue: String, envelope: &Envelope) -> Self {
-        let drafts = vec![Ok(Draft::again(queue.into(), envelope))];
-        Self { bus: Some(bus.clone()), drafts, sending: None, output: PhantomData }
+        Self::of(bus, Draft::again(queue.into(), envelope))
+    }
+
+    pub(crate) fn forward(bus: &Bus, envelope: &Envelope) -> Self {
+        Self::of(bus, Draft::forward(envelope))
+    }
+
+    fn of(bus: &Bus, draft: Draft) -> Self {
+        Self { bus: Some(bus.clone()), drafts: vec![Ok(draft)], sending: None, output: PhantomData }
+    }
+
+    /// Stores the message in a sqlx transaction on the bus's own database. It appears when that
+    /// commits, and is gone if that rolls back.
+    pub async fn in_transaction(
+        self,
+        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
+    ) -> Result<Receipt> {
+        the_one(send::in_transaction(self.bus, self.drafts, &mut **transaction).await?)
     }
 
     /// Sets its id, in place of a new UUID.
@@ -162,13 +199,22 @@ impl Publish {
     }
 }
 
+impl PublishAll {
+    /// Stores the messages in a sqlx transaction on the bus's own database. They appear when that
+    /// commits, and are gone if that rolls back.
+    pub async fn in_transaction(
+        self,
+        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
+    ) -> Result<Vec<Receipt>> {
+        all_or_the_failures(send::in_transaction(self.bus, self.drafts, &mut **transaction).await?)
+    }
+}
+
 impl Future for Publish {
     type Output = Result<Receipt>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        Poll::Ready(
-            ready!(self.poll_results(context)).pop().unwrap_or_else(|| Err(Error::closed())),
-        )
+        self.poll_results(context).map(the_one)
     }
 }
 
@@ -176,17 +222,24 @@ impl Future for PublishAll {
     type Output = Result<Vec<Receipt>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let results = ready!(self.poll_results(context));
-        let total = results.len();
-        let (mut receipts, mut failed) = (Vec::with_capacity(total), Vec::new());
-        for (index, result) in results.into_iter().enumerate() {
-            match result {
-                Ok(receipt) => receipts.push(receipt),
-                Err(error) => failed.push((index, error)),
-            }
-        }
-        Poll::Ready(Error::of_batch(total, failed).map_or(Ok(receipts), Err))
+        self.poll_results(context).map(all_or_the_failures)
     }
+}
+
+fn the_one(mut results: Vec<Result<Receipt>>) -> Result<Receipt> {
+    results.pop().unwrap_or_else(|| Err(Error::closed()))
+}
+
+fn all_or_the_failures(results: Vec<Result<Receipt>>) -> Result<Vec<Receipt>> {
+    let total = results.len();
+    let (mut receipts, mut failed) = (Vec::with_capacity(total), Vec::new());
+    for (index, result) in results.into_iter().enumerate() {
+        match result {
+            Ok(receipt) => receipts.push(receipt),
+            Err(error) => failed.push((index, error)),
+        }
+    }
+    Error::of_batch(total, failed).map_or(Ok(receipts), Err)
 }
 
 impl<T> fmt::Debug for Publish<T> {

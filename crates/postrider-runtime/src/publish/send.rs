@@ -12,11 +12,7 @@ use crate::backoff::Backoff;
 
 /// A result for each draft, in order.
 pub(super) async fn all(bus: Option<Bus>, drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
-    let Some(bus) = bus else {
-        let cause =
-            "this `Delivery` was made for a test and has no bus; give it one with `with_bus`";
-        return vec![Err(Error::invalid(cause)); drafts.len()];
-    };
+    let Some(bus) = bus else { return vec![Err(no_bus()); drafts.len()] };
     let total = drafts.len();
     let mut results = Vec::with_capacity(total);
     let mut drafts = drafts.into_iter();
@@ -29,6 +25,33 @@ pub(super) async fn all(bus: Option<Bus>, drafts: Vec<Result<Draft>>) -> Vec<Res
         }
     }
     results
+}
+
+/// Nothing is tried again here: an error has ended the user's transaction.
+pub(super) async fn in_transaction(
+    bus: Option<Bus>,
+    drafts: Vec<Result<Draft>>,
+    connection: &mut (dyn std::any::Any + Send),
+) -> Result<Vec<Result<Receipt>>> {
+    let bus = bus.ok_or_else(no_bus)?;
+    let (mut results, mut drafts) = (Vec::with_capacity(drafts.len()), drafts.into_iter());
+    while drafts.len() > 0 {
+        let Chunk { messages, places } = Chunk::take(&mut drafts, &bus, &mut results);
+        for (place, answer) in
+            places.iter().zip(bus.transactions()?.publish(connection, &messages).await?)
+        {
+            if let Err(error) = answer {
+                results[place.index] = Err(error);
+            }
+        }
+    }
+    Ok(results)
+}
+
+fn no_bus() -> Error {
+    Error::invalid(
+        "this `Delivery` was made for a test and has no bus; give it one with `with_bus`",
+    )
 }
 
 /// Messages that leave together, and the place of each in the caller's results.

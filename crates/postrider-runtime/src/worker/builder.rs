@@ -136,7 +136,8 @@ impl WorkerBuilder {
             .and_then(|()| plan::make(name, self.consumers.clone(), self.auto_subscribe))
             .map_err(|cause| self.refusal(&cause))?;
         let can = &bus.shared.capabilities;
-        for QueuePlan { spec, .. } in &queues {
+        for QueuePlan { spec, filter, .. } in &queues {
+            can.require("filters", filter.is_some(), can.columns)?;
             can.require("exchanges", !spec.bindings.is_empty(), can.exchanges)?;
             can.require("priorities", spec.prioritized, can.priorities)?;
         }

@@ -11,7 +11,7 @@ use super::quarantine;
 use super::session::Session;
 use crate::backoff::{Backoff, CALL_TIMEOUT, within};
 
-/// How often a queue that is not fetching looks for messages to hand back.
+/// How often a queue that is not fetching asks for its filter, and looks for messages to hand back.
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 
 /// A session that lasted this long shows that the trouble before it is over.
@@ -49,7 +49,9 @@ async fn supply(session: &Arc<Session>) -> Result<()> {
     // A `receive` is never interrupted: what it takes must be seen, to be handed back promptly.
     while let Some(waited) = session.retiring.run_until_cancelled(wait_for_work(session)).await {
         waited.inspect_err(|error| session.note_failure(error))?;
-        if let (_, Some(demand)) = pool.demand() {
+        if let (_, Some(demand)) = pool.demand()
+            && session.may_fetch().await?
+        {
             pool.push(session.receive(demand).await?);
         }
     }
@@ -62,7 +64,12 @@ async fn wait_for_work(session: &Session) -> Result<()> {
     loop {
         let (window, demand) = pool.demand();
         within(CALL_TIMEOUT, session.subscription.set_window(window)).await?;
-        let is_busy = pool.is_busy();
+        if !session.may_fetch().await? {
+            pool.clear();
+            tokio::time::sleep(REVIEW_EVERY).await;
+            continue;
+        }
+        let is_busy = pool.is_busy() || session.queue.plan.filter.is_some();
         match demand {
             Some(_) if !is_busy => return session.subscription.wait().await,
             Some(_) => match timeout(REVIEW_EVERY, session.subscription.wait()).await {

@@ -48,7 +48,9 @@ pub(super) async fn start(
     for (plan, pool) in plans.into_iter().zip(pools) {
         let queue = QueueContext { worker: context.clone(), plan, pool, suspicion: Notify::new() };
         let queue = Arc::new(queue);
-        sessions.push(patiently(bus.publish_timeout, || Session::open(&queue)).await?);
+        let session = patiently(bus.publish_timeout, || Session::open(&queue)).await?;
+        patiently(bus.publish_timeout, || session.apply_filter()).await?;
+        sessions.push(session);
     }
     for session in sessions {
         tracing::info!(worker = context.settings.name, queue = session.queue.name(), "consuming");

@@ -8,6 +8,7 @@ mod builder;
 mod context;
 mod dispatch;
 mod fetch;
+mod filter;
 mod lifecycle;
 mod pace;
 mod plan;

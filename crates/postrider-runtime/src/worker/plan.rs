@@ -11,7 +11,8 @@ use postrider_syntax::{name, subject};
 use super::routes::{Hook, PlannedHandler, Routes, Selector};
 use crate::Retry;
 use crate::handler::{
-    BindingSpec, Callable, ConsumerSpec, HandlerSpec, MessageType, Options, Registration,
+    BindingSpec, Callable, ConsumerSpec, FilterSource, HandlerSpec, MessageType, Options,
+    Registration,
 };
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,6 +23,7 @@ pub(super) struct QueuePlan {
     pub spec: QueueSpec,
     pub concurrency: usize,
     pub retry: Retry,
+    pub filter: Option<FilterSource>,
     pub routes: Routes,
 }
 
@@ -167,12 +169,15 @@ struct Draft {
     spec: QueueSpec,
     concurrency: Option<usize>,
     retry: Option<Retry>,
+    /// That of the first handler, which the others must have too.
+    filter: Option<Option<FilterSource>>,
     routes: Routes,
 }
 
 impl Draft {
     fn add(&mut self, consumer: ConsumerSpec, own: Vec<Options>) -> Planned<()> {
         let ConsumerSpec { message, options: shared, handlers } = consumer;
+        self.spec.columns.extend(message.columns.iter().cloned());
         self.spec.prioritized |= message.description.prioritized;
         for (HandlerSpec { name, call }, mut own) in handlers.into_iter().zip(own) {
             name::check_label("handler", &name)?;
@@ -181,6 +186,8 @@ impl Draft {
             if timeout.is_zero() {
                 return Err(format!("the timeout of the handler `{name}` is zero"));
             }
+            agree("filter", &mut own.filter, &shared.filter)?;
+            agree("filter", &mut self.filter, &Some(own.filter.clone()))?;
             self.set_options(&shared)?;
             self.set_options(&own)?;
             let selectors = self.bind(&message, [&own.bindings[..], &shared.bindings].concat())?;
@@ -251,6 +258,7 @@ impl Draft {
             spec: self.spec,
             concurrency: self.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
             retry: self.retry.unwrap_or_default(),
+            filter: self.filter.flatten(),
             routes: self.routes,
         }
     }

@@ -38,7 +38,9 @@ static TRIAL: Mutex<()> = Mutex::const_new(());
 pub(super) async fn watch(session: Arc<Session>) {
     let queue = &session.queue;
     while !session.retiring.is_cancelled() {
-        let asked = within(CALL_TIMEOUT, session.subscription.has_suspects());
+        let asked = within(CALL_TIMEOUT, async {
+            Ok(session.may_fetch().await? && session.subscription.has_suspects().await?)
+        });
         let tried = match session.retiring.run_until_cancelled(asked).await {
             Some(Ok(true)) => try_suspects(&session).await,
             Some(Err(error)) => Err(error),

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::context::{QueueContext, Report};
+use super::filter::AppliedFilter;
 use super::stats::Tally;
 use crate::Delivery;
 use crate::backoff::{Backoff, CALL_TIMEOUT, within};
@@ -34,6 +35,7 @@ pub(super) struct Session {
     /// Fires when nothing more is to be received: on shutdown, and after any failed call.
     pub retiring: CancellationToken,
     lost: CancellationToken,
+    filter: AppliedFilter,
     scope: Arc<Scope>,
     ledger: Mutex<Ledger>,
     changed: Notify,
@@ -112,6 +114,7 @@ impl Session {
             subscription,
             retiring: scope.ending.child_token(),
             lost: CancellationToken::new(),
+            filter: AppliedFilter::default(),
             scope: Arc::new(scope),
             ledger: Mutex::default(),
             changed: Notify::new(),
@@ -125,6 +128,28 @@ impl Session {
             drop(renewals);
         });
         Ok(session)
+    }
+
+    /// Returns whether the filter, as it is now, can match anything.
+    pub async fn apply_filter(&self) -> Result<bool> {
+        let Some(source) = &self.queue.plan.filter else { return Ok(true) };
+        within(CALL_TIMEOUT, self.filter.refresh(source, &*self.subscription)).await
+    }
+
+    /// Like `apply_filter`, but one that has gone bad is logged and matches nothing until it heals.
+    pub async fn may_fetch(&self) -> Result<bool> {
+        let was_logged = self.queue.plan.filter.is_some() && self.filter.has_failed();
+        match self.apply_filter().await {
+            Err(error)
+                if !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::LeaseLost) =>
+            {
+                if !was_logged {
+                    tracing::error!(queue = self.queue.name(), %error, "fetching nothing");
+                }
+                Ok(false)
+            }
+            other => other,
+        }
     }
 
     pub async fn receive(self: &Arc<Self>, demand: Demand) -> Result<Vec<Claim>> {

@@ -1,7 +1,6 @@
 //! SQLite: one connection that writes, and one that reads and watches for commits.
 
-mod connection;
-mod statements;
+mod syntax;
 
 use std::fs::{File, OpenOptions, TryLockError};
 use std::path::{Path, PathBuf};
@@ -10,14 +9,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use postrider_core::transport::{Address, Transport, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteRow};
 use sqlx::{ConnectOptions, Connection as _, SqliteConnection};
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::connection::{Held, convert, is_locked};
-use crate::dialect::{Connection, Dialect, Row, Statements};
+pub use self::syntax::SYNTAX;
+use self::syntax::{convert, is_locked};
+use crate::dialect::{Access, Dialect, Row, Syntax};
+use crate::query::Tables;
+use crate::transport::SqlTransport;
 
 /// How long a transaction waits for other writers before it fails, to be tried again.
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -29,6 +32,17 @@ const POLL_BUSY: Duration = Duration::from_millis(1);
 const POLL_IDLE: Duration = Duration::from_millis(40);
 
 type Slot = Arc<Mutex<Option<SqliteConnection>>>;
+
+/// The use of one of the two connections, and whether it is in a transaction.
+pub struct Held(OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection>, bool);
+
+/// Opens the SQLite file that a `sqlite://` URL names, creating it and its tables if need be.
+pub async fn connect_sqlite(mut address: Address) -> Result<impl Transport> {
+    let tables = Tables::read(&mut address, &SYNTAX)?;
+    address.finish()?;
+    let database = in_background(Sqlite::open(Address::decode(address.location())?)).await?;
+    SqlTransport::open(database, tables).await
+}
 
 pub struct Sqlite {
     path: PathBuf,
@@ -44,7 +58,7 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    pub async fn open(path: String) -> Result<Self> {
+    async fn open(path: String) -> Result<Self> {
         if path.is_empty() || path == ":memory:" {
             let cause = "a SQLite URL names a file, as `sqlite://bus.db` does; for a bus that \
                 keeps nothing, use `memory://`";
@@ -105,11 +119,14 @@ impl Sqlite {
 
 #[async_trait]
 impl Dialect for Sqlite {
-    const NAME: &str = "sqlite";
-    const SQL: Statements = statements::STATEMENTS;
-    type Connection = Held;
+    const SYNTAX: &Syntax = &SYNTAX;
+    type Connection = SqliteConnection;
+    type Held = Held;
 
-    async fn begin(&self) -> Result<Held> {
+    async fn begin(&self, access: Access) -> Result<Held> {
+        if access == Access::Read {
+            return hold(&self.reader).await;
+        }
         let deadline = Instant::now() + LOCK_WAIT;
         let locked = || Error::unavailable("SQLite: another writer keeps the database locked");
         let mut held = timeout_at(deadline, hold(&self.writer)).await.map_err(|_| locked())??;
@@ -122,17 +139,26 @@ impl Dialect for Sqlite {
         let begun = when_unlocked(&mut held, "BEGIN IMMEDIATE", deadline).await;
         // The turnstile serves fairness alone, so nothing is at risk if it fails.
         let _ = self.turnstile.unlock();
-        begun.map(|_| held)
+        begun.map(|_| Held(held.0, true))
     }
 
-    async fn reader(&self) -> Result<Held> {
-        hold(&self.reader).await
+    async fn finish(&self, mut held: Held, commit: bool) -> Result<()> {
+        if !held.1 {
+            return Ok(());
+        }
+        let committed = if commit { held.run("COMMIT").await.map(drop) } else { Ok(()) };
+        if !commit || committed.is_err() {
+            // This fails only when SQLite has rolled back by itself.
+            let _ = held.run("ROLLBACK").await;
+        }
+        committed
     }
 
     async fn changed(&self, limit: Duration) -> Result<()> {
         let deadline = Instant::now() + limit;
         loop {
-            let version = self.reader().await?.number("PRAGMA data_version", &[]).await?;
+            let version = hold(&self.reader).await?.run("PRAGMA data_version").await?;
+            let version = version.first().map_or(Ok(0), |row| row.integer(0))?;
             let (now, (known, since)) = (Instant::now(), *self.last_change.lock());
             if version != known {
                 *self.last_change.lock() = (version, now);
@@ -156,6 +182,26 @@ impl Dialect for Sqlite {
     }
 }
 
+impl Held {
+    async fn run(&mut self, sql: &'static str) -> Result<Vec<SqliteRow>> {
+        sqlx::query(sql).fetch_all(&mut *self.0).await.map_err(convert)
+    }
+}
+
+impl std::ops::Deref for Held {
+    type Target = SqliteConnection;
+
+    fn deref(&self) -> &SqliteConnection {
+        &self.0
+    }
+}
+
+impl std::ops::DerefMut for Held {
+    fn deref_mut(&mut self) -> &mut SqliteConnection {
+        &mut self.0
+    }
+}
+
 async fn connect(path: &str, busy_timeout: Duration) -> Result<Slot> {
     // SQLite would read a relative path that starts with `file:` as a URI of its own.
     let options = SqliteConnectOptions::new()
@@ -170,13 +216,17 @@ async fn connect(path: &str, busy_timeout: Duration) -> Result<Slot> {
 
 async fn hold(slot: &Slot) -> Result<Held> {
     let connection = OwnedMutexGuard::try_map(slot.clone().lock_owned().await, Option::as_mut);
-    connection.map(Held).map_err(|_| Error::closed())
+    connection.map(|connection| Held(connection, false)).map_err(|_| Error::closed())
 }
 
 /// SQLite's own waiting sleeps for up to 100 ms at a time, which would leave the lock unused.
-async fn when_unlocked(held: &mut Held, sql: &str, deadline: Instant) -> Result<Vec<SqliteRow>> {
+async fn when_unlocked(
+    held: &mut Held,
+    sql: &'static str,
+    deadline: Instant,
+) -> Result<Vec<SqliteRow>> {
     loop {
-        match held.fetch(sql, &[]).await {
+        match held.run(sql).await {
             Err(error) if is_locked(&error) && Instant::now() < deadline => sleep(POLL_BUSY).await,
             result => return result,
         }

@@ -1,0 +1,278 @@
+//! What the three databases share: clauses, the outbox and the inbox, tables and pools.
+
+use std::time::Duration;
+
+use postrider::{Bus, Delivery, ErrorKind, Filter, Message, Retry};
+use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder};
+use sqlx::pool::PoolOptions;
+use sqlx::{AssertSqlSafe, Pool};
+
+/// Set for the test program when it is run again as the shop that is killed.
+pub const SHOP: &str = "POSTRIDER_CONFORMANCE_SHOP";
+const ORDERS: u32 = 10_000;
+
+#[derive(Message, Debug, PartialEq)]
+#[message(queue = "jobs")]
+struct Tagged {
+    #[column]
+    tag: String,
+}
+
+#[derive(Message, Debug)]
+#[message(exchange = "orders", subject = "placed")]
+struct Placed {
+    id: u32,
+}
+
+fn server_url(url: &str) -> &str {
+    url.split('?').next().unwrap()
+}
+
+/// The fixture's database, with tables of its own.
+fn with_own_tables(fx: &Fixture) -> String {
+    format!("{}&table_prefix={}_", fx.url, fx.namespace)
+}
+
+async fn clauses(fx: Fixture) {
+    let (consumer, seen) = recorder::<Tagged>();
+    let worker = |filter| fx.bus.worker("test").consumer(consumer.clone().filter(filter));
+    for (filter, cause) in [
+        (Filter::sql("no_such_column = 1"), "no_such_column"),
+        (Filter::sql("tag = :tag"), "`:tag` is not bound"),
+        (Filter::sql("tag = ':tag'").bind("tag", "a"), "no parameter `:tag`"),
+    ] {
+        let error = worker(filter).start().await.unwrap_err();
+        assert!(error.to_string().contains(cause), "{error}");
+    }
+    let hostile = "' OR 1 = 1 --";
+    fx.bus
+        .publish_all(&["other", hostile, "?:{now}"].map(|tag| Tagged { tag: tag.into() }))
+        .await
+        .unwrap();
+    let filter = Filter::sql("(tag = :tag OR tag = '?:{now}') AND 3 = :three -- a note")
+        .bind("tag", hostile)
+        .bind("three", 3);
+    worker(filter).run_until(seen.take(2)).await.unwrap();
+    assert_eq!(fx.counts("jobs").await.ready, 1);
+}
+
+async fn two_types_for_a_column(fx: Fixture) {
+    #[derive(Message, Debug)]
+    struct Numbered {
+        #[column]
+        tag: i32,
+    }
+    fx.publish(Tagged { tag: "a".into() }).await;
+    let bus = fx.second_bus().await;
+    let (refused, stored) = tokio::join!(bus.publish(&Numbered { tag: 1 }), bus.publish(&job(1)));
+    stored.unwrap();
+    for error in [
+        refused.unwrap_err(),
+        bus.worker("test").consumer(recorder::<Numbered>().0).start().await.unwrap_err(),
+    ] {
+        assert!(
+            error.to_string().contains("`tag` is Text in this database, and Integer here"),
+            "{error}"
+        );
+    }
+}
+
+async fn blank_database(fx: Fixture) {
+    let start = |_| {
+        let url = with_own_tables(&fx);
+        async move {
+            let bus = postrider::connect(url).await?;
+            bus.publish(&Tagged { tag: "a".into() }).await.map(|_| bus)
+        }
+    };
+    let buses = (0..8).map(start).collect::<tokio::task::JoinSet<_>>().join_all().await;
+    for bus in buses.into_iter().map(Result::unwrap) {
+        assert_eq!(bus.admin().counts("jobs").await.unwrap().ready, 8);
+        bus.close().await;
+    }
+    assert_eq!(fx.counts("jobs").await.ready, 0);
+}
+
+/// The cases that hold a sqlx pool, whose type differs with the database.
+macro_rules! with_pool {
+    ($module:ident: $database:ty, $connections:literal) => {
+        pub mod $module {
+            use super::*;
+
+            pub fn add_cases(suite: Suite, target: &Target) -> Suite {
+                suite
+                    .case(target, "a_clause_binds_its_values_and_a_bad_one_fails_the_start", clauses)
+                    .case(target, "two_types_for_one_column_are_named", two_types_for_a_column)
+                    .case(target, "many_buses_start_on_blank_tables_with_a_prefix", blank_database)
+                    .case(target, "printed_migrations_work_and_a_newer_schema_is_refused", printed)
+                    .case(target, "a_publish_commits_or_rolls_back_with_its_transaction", transactions)
+                    .case(target, "a_relay_forwards_the_outbox_with_its_ids_and_routes", relay)
+                    .case(target, "an_inbox_admits_a_message_once_and_is_pruned", inbox)
+                    .heavy_case(target, "each_effect_happens_once_though_the_process_is_killed", killed)
+            }
+
+            pub async fn pool(url: &str) -> Pool<$database> {
+                let options = PoolOptions::new().max_connections($connections);
+                options.connect(server_url(url)).await.unwrap()
+            }
+
+            pub async fn run(pool: &Pool<$database>, sql: &str) {
+                sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await.unwrap();
+            }
+
+            async fn number(pool: &Pool<$database>, sql: &str) -> i64 {
+                let row = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_one(pool).await.unwrap();
+                sqlx::Row::try_get_unchecked(&row, 0).unwrap()
+            }
+
+            async fn printed(fx: Fixture) {
+                let (url, pool) = (with_own_tables(&fx), pool(&fx.url).await);
+                run(&pool, &postrider::sql::migrations(&url, 0).unwrap()).await;
+                assert_eq!(postrider::sql::migrations(&url, 1).unwrap(), "");
+                postrider::connect(&url).await.unwrap().publish(&job(1)).await.unwrap();
+                assert_eq!(number(&pool, &format!("SELECT count(*) FROM {}_messages", fx.namespace)).await, 1);
+                run(&pool, &format!("INSERT INTO {}_schema VALUES (99)", fx.namespace)).await;
+                assert!(postrider::connect(&url).await.unwrap_err().to_string().contains("version 99"));
+            }
+
+            async fn transactions(fx: Fixture) {
+                let (bus, pool) = (postrider::connect(with_own_tables(&fx)).await.unwrap(), pool(&fx.url).await);
+                let ready = async || bus.admin().counts("jobs").await.unwrap().ready;
+                // The first round also adds the column, and must not remember that if it rolls back.
+                for commits in [false, true] {
+                    let mut transaction = pool.begin().await.unwrap();
+                    bus.publish(&Tagged { tag: "a".into() }).in_transaction(&mut transaction).await.unwrap();
+                    bus.publish_all(&jobs(0..2)).in_transaction(&mut transaction).await.unwrap();
+                    let unrouted = bus.publish(&Placed { id: 1 }).in_transaction(&mut transaction).await;
+                    assert_eq!(unrouted.unwrap_err().kind(), ErrorKind::Unroutable);
+                    if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+                    assert_eq!(ready().await, if commits { 3 } else { 0 });
+                }
+                let mut transaction = pool.begin().await.unwrap();
+                bus.publish(&job(9)).in_transaction(&mut transaction).await.unwrap();
+                assert_eq!(ready().await, 3);
+                let elsewhere = postrider::connect("memory://").await.unwrap().publish(&job(1));
+                assert_eq!(elsewhere.in_transaction(&mut transaction).await.unwrap_err().kind(), ErrorKind::Unsupported);
+                assert!(bus.publish(&job(1)).in_transaction(&mut Box::new(0)).await.unwrap_err().to_string().contains("sqlx"));
+            }
+
+            async fn relay(fx: Fixture) {
+                let (target, (probe, seen)) = (postrider::connect("memory://").await.unwrap(), Probe::pair());
+                let record = move |_: Placed, delivery: Delivery| async move { probe.record(delivery) };
+                let _worker = target.worker("test").handler(record).start().await.unwrap();
+                let (outbox, pool) = (fx.bus.outbox(), pool(&fx.url).await);
+                let mut transaction = pool.begin().await.unwrap();
+                let publish = outbox.publish(&Placed { id: 1 }).header("tenant", 7);
+                let receipt = publish.in_transaction(&mut transaction).await.unwrap();
+                outbox.publish(&Placed { id: 2 }).subject("unbound").allow_unrouted().in_transaction(&mut transaction).await.unwrap();
+                transaction.commit().await.unwrap();
+
+                let relay = fx.bus.relay(&target).start().await.unwrap();
+                let delivery = seen.next().await;
+                assert_eq!((delivery.message_id(), delivery.subject()), (receipt.message_id(), "placed"));
+                assert_eq!((delivery.headers().len(), delivery.attempt()), (1, 1));
+                eventually("both acks", async || relay.stats().acked == 2).await;
+                fx.finish(relay, "postrider-outbox", 0).await;
+            }
+
+            async fn inbox(fx: Fixture) {
+                let (url, pool, delivery) = (with_own_tables(&fx), pool(&fx.url).await, Delivery::for_test());
+                let bus = postrider::connect(&url).await.unwrap();
+                let admit = async |inbox: postrider::Inbox, delivery: &Delivery, commits: bool| {
+                    let mut transaction = pool.begin().await.unwrap();
+                    let is_new = inbox.admit(delivery, &mut transaction).await.unwrap();
+                    if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+                    is_new
+                };
+                assert!(admit(bus.inbox("bill"), &delivery, false).await);
+                assert!(admit(bus.inbox("bill"), &delivery, true).await);
+                assert!(!admit(bus.inbox("bill"), &delivery, true).await);
+                assert!(admit(bus.inbox("mail").keep_for(Duration::ZERO), &delivery, true).await);
+
+                // A bus prunes when it is first used, and then every minute.
+                let fresh = postrider::connect(&url).await.unwrap();
+                assert!(!admit(fresh.inbox("bill"), &delivery, true).await);
+                let count = format!("SELECT count(*) FROM {}_inbox", fx.namespace);
+                eventually("the pruning", async || number(&pool, &count).await == 1).await;
+            }
+
+            /// Places orders through the outbox, relays them, and books each through the inbox.
+            pub async fn shop(url: String, name: String) {
+                let (bus, pool) = (postrider::connect(&url).await.unwrap(), pool(&url).await);
+                let broker = match std::env::var("POSTRIDER_TEST_REDIS_URL") {
+                    Ok(redis) => postrider::connect(format!("{}?namespace={name}", server_url(&redis))).await.unwrap(),
+                    Err(_) => bus.clone(),
+                };
+                let shared = (bus.clone(), pool.clone(), name.clone());
+                let book = move |Placed { id }, delivery: Delivery| async move {
+                    let (bus, pool, name): (Bus, Pool<$database>, String) = shared;
+                    let mut transaction = pool.begin().await?;
+                    if bus.inbox("book").admit(&delivery, &mut transaction).await? {
+                        let booking = AssertSqlSafe(format!("INSERT INTO {name}_booked VALUES ({id})"));
+                        sqlx::raw_sql(booking).execute(&mut *transaction).await?;
+                        bus.publish(&job(id)).in_transaction(&mut transaction).await?;
+                    }
+                    Ok::<_, postrider::BoxError>(transaction.commit().await?)
+                };
+                let lease = Duration::from_secs(3);
+                let consumer = postrider::Consumer::new().retry(Retry::fixed(Duration::from_millis(50))).handle("book", book);
+                let _booking = broker.worker("book").consumer(consumer).lease(lease).start().await.unwrap();
+                let _relay = bus.relay(&broker).lease(lease).start().await.unwrap();
+                let placed = number(&pool, &format!("SELECT count(*) FROM {name}_placed")).await as u32;
+                for first in (placed..ORDERS).step_by(10) {
+                    let orders: Vec<_> = (first..first + 10).map(|id| Placed { id }).collect();
+                    let rows: Vec<_> = orders.iter().map(|order| format!("({})", order.id)).collect();
+                    let mut transaction = pool.begin().await.unwrap();
+                    let placing = AssertSqlSafe(format!("INSERT INTO {name}_placed VALUES {}", rows.join(",")));
+                    sqlx::raw_sql(placing).execute(&mut *transaction).await.unwrap();
+                    bus.outbox().publish_all(&orders).in_transaction(&mut transaction).await.unwrap();
+                    transaction.commit().await.unwrap();
+                    tokio::time::sleep(Duration::from_millis(5)).await;
+                }
+                std::future::pending().await
+            }
+
+            async fn killed(fx: Fixture) {
+                let (pool, name) = (pool(&fx.url).await, &fx.namespace);
+                run(&pool, &format!("CREATE TABLE {name}_placed (id INTEGER PRIMARY KEY); CREATE TABLE {name}_booked (id INTEGER)")).await;
+                let booked = async |what| number(&pool, &format!("SELECT count({what}) FROM {name}_booked")).await;
+                let mut random = fastrand::Rng::with_seed(11);
+                let mut kills: Vec<_> = (0..8).map(|_| random.i64(1..ORDERS.into())).chain([ORDERS.into()]).collect();
+                kills.sort_unstable();
+                for at in kills {
+                    let mut shop = tokio::process::Command::new(std::env::current_exe().unwrap());
+                    shop.env(SHOP, format!("{} {name} {}", stringify!($module), fx.url));
+                    let mut shop = shop.kill_on_drop(true).spawn().unwrap();
+                    eventually("more bookings", async || booked("DISTINCT id").await >= at).await;
+                    shop.kill().await.unwrap();
+                }
+                assert_eq!((booked("*").await, fx.counts("jobs").await.ready), (ORDERS.into(), ORDERS.into()));
+            }
+        }
+    };
+}
+
+with_pool!(sqlite: sqlx::Sqlite, 1);
+with_pool!(postgres: sqlx::Postgres, 8);
+with_pool!(mysql: sqlx::MySql, 8);
+
+/// Runs as the shop that `SHOP` describes.
+#[tokio::main]
+pub async fn run_shop(description: &str) {
+    let [database, name, url] =
+        description.splitn(3, ' ').map(String::from).collect::<Vec<_>>().try_into().unwrap();
+    match &*database {
+        "sqlite" => sqlite::shop(url, name).await,
+        "postgres" => postgres::shop(url, name).await,
+        _ => mysql::shop(url, name).await,
+    }
+}
+
+pub async fn round_trip(bus: Bus) {
+    let (consumer, seen) = recorder::<Job>();
+    let worker = bus.worker("test").consumer(consumer).start().await.unwrap();
+    bus.publish(&job(1)).await.unwrap();
+    assert_eq!(seen.next().await, job(1));
+    worker.shutdown().await.unwrap();
+    bus.close().await;
+}

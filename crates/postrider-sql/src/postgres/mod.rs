@@ -1,0 +1,170 @@
+//! PostgreSQL. Nothing depends on a session, so it works behind PgBouncer in transaction mode too.
+
+mod notify;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use postrider_core::transport::{Address, Transport, in_background};
+use postrider_core::{ColumnKind, Error, ErrorKind, Result};
+use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
+use sqlx::{PgConnection, PgPool};
+
+use self::notify::Notifier;
+use crate::dialect::{Access, Dialect, Syntax, driver};
+use crate::pooled::{Held, Pools, SqlPool, convert_other, pass_options};
+use crate::query::Tables;
+use crate::transport::SqlTransport;
+
+pub const SYNTAX: Syntax = Syntax {
+    name: "postgres",
+    migrations: &[include_str!("schema_1.sql")],
+    fragments: &[
+        ("now", "(extract(epoch FROM statement_timestamp()) * 1000)::bigint"),
+        ("insert_new", "INSERT INTO"),
+        ("if_new", "ON CONFLICT DO NOTHING"),
+        ("from_messages", "FROM"),
+        ("skip_locked", "FOR UPDATE SKIP LOCKED"),
+        ("lock_range", "FOR UPDATE SKIP LOCKED"),
+        // Unlike FOR SHARE, this lets a renewal through.
+        ("share", "FOR KEY SHARE"),
+        ("joined", "SELECT coalesce(string_agg(entry, ' '), '') FROM ("),
+        ("end_joined", ") picked"),
+        ("returning", "RETURNING _id, _rank, _lost, _envelope"),
+        ("and_id", ", _id"),
+        ("has_schema", "SELECT count(*) FROM pg_namespace WHERE nspname ="),
+    ],
+    quote: '"',
+    numbers_parameters: true,
+    id_list: Some(["= ANY(", ")"]),
+    column_type: |kind| match kind {
+        ColumnKind::Integer => "bigint",
+        ColumnKind::Float => "double precision",
+        ColumnKind::Bool => "boolean",
+        ColumnKind::Text => "text COLLATE \"C\"",
+        ColumnKind::Uuid => "uuid",
+        ColumnKind::Date => "date",
+        ColumnKind::Time => "time",
+        ColumnKind::Timestamp => "timestamp",
+    },
+    casts: &[ColumnKind::Uuid, ColumnKind::Date, ColumnKind::Time, ColumnKind::Timestamp],
+    has_table: "SELECT count(*) FROM pg_tables WHERE schemaname = coalesce(?1, current_schema()) AND tablename = ?2",
+    schema_lock: [Some("SELECT 1 FROM pg_advisory_xact_lock(hashtext('postrider schema'))"), None],
+    locks_by_id: false,
+    write_lock: None,
+    has_schemas: true,
+    has_transactional_ddl: true,
+    can_give_up: true,
+};
+
+/// A queue's statistics are always out of date, so the planner is kept to the indexes. The timeouts
+/// free the locks of a client that has frozen, and keep a change of the table from blocking it.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; \
+    SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off; \
+    SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'";
+
+driver!(sqlx::Postgres, PgConnection, PgRow, convert, persistent: false, ids: std::convert::identity);
+
+pub struct Postgres {
+    pools: Pools<sqlx::Postgres>,
+    notifier: Arc<Notifier>,
+}
+
+/// Connects to the database that a `postgres://` URL names, creating the tables if need be.
+pub async fn connect_postgres(mut address: Address) -> Result<impl Transport> {
+    let server = address.server(5432)?;
+    let [host] = &server.hosts[..] else {
+        return Err(Error::invalid("a PostgreSQL URL has one host"));
+    };
+    // PgBouncer refuses a client that sets the digits.
+    let mut options =
+        PgConnectOptions::new().host(&host.name).port(host.port).extra_float_digits(None);
+    options = options.application_name("postrider");
+    if let Some(user) = &server.user {
+        options = options.username(user);
+    }
+    if let Some(password) = &server.password {
+        options = options.password(password);
+    }
+    if !server.path.is_empty() {
+        options = options.database(&server.path);
+    }
+    if let Some(name) = address.take::<String>("application_name")? {
+        options = options.application_name(&name);
+    }
+    pass_options! { address, options:
+        ssl_mode(PgSslMode) = "sslmode";
+        ssl_root_cert(String) = "sslrootcert";
+        ssl_client_cert(String) = "sslcert";
+        ssl_client_key(String) = "sslkey";
+        socket(String) = "host";
+    }
+    open(options, None, address).await
+}
+
+impl SqlPool for PgPool {
+    async fn into_transport(self, options: Address) -> Result<impl Transport> {
+        open(PgConnectOptions::clone(&self.connect_options()), Some(self), options).await
+    }
+}
+
+async fn open(
+    options: PgConnectOptions,
+    users: Option<PgPool>,
+    mut address: Address,
+) -> Result<SqlTransport<Postgres>> {
+    let tables = Tables::read(&mut address, &SYNTAX)?;
+    address.finish()?;
+    let place =
+        format!("cannot connect to {}:{}", options.get_host().escape_debug(), options.get_port());
+    let pools = in_background(Pools::open(options, users, convert))
+        .await
+        .map_err(|error| error.context(place))?;
+    let notifier = Notifier::new(pools.own.clone(), &tables);
+    SqlTransport::open(Postgres { pools, notifier }, tables).await
+}
+
+#[async_trait]
+impl Dialect for Postgres {
+    const SYNTAX: &Syntax = &SYNTAX;
+    type Connection = PgConnection;
+    type Held = Held<sqlx::Postgres>;
+
+    async fn begin(&self, access: Access) -> Result<Self::Held> {
+        self.pools.begin(access, BEGIN).await
+    }
+
+    async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {
+        self.pools.finish(held, commit).await
+    }
+
+    fn announce(&self) {
+        self.notifier.announce();
+    }
+
+    async fn changed(&self, limit: Duration) -> Result<()> {
+        self.notifier.changed(limit).await;
+        Ok(())
+    }
+
+    async fn close(&self) {
+        self.pools.own.close().await;
+    }
+}
+
+fn convert(error: sqlx::Error) -> Error {
+    let Some(failure) = error.as_database_error() else {
+        return convert_other("PostgreSQL", &error);
+    };
+    let code = failure.code().unwrap_or_default();
+    let kind = match (code.get(..2).unwrap_or_default(), &*code) {
+        ("28", _) | (_, "42501") => ErrorKind::Denied,
+        // Connections, deadlocks, resources, shutdowns; locks, a standby, an idle transaction.
+        ("08" | "40" | "53" | "57" | "58", _) | (_, "55P03" | "25006" | "25P03") => {
+            ErrorKind::Unavailable
+        }
+        _ => ErrorKind::Refused,
+    };
+    Error::new(kind, format!("PostgreSQL: {}", failure.message()))
+}

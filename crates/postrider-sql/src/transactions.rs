@@ -1,0 +1,96 @@
+//! The outbox and the inbox: writes in the user's own transaction.
+
+use std::any::{Any, type_name};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use postrider_core::transport::{Outgoing, Transactions, background};
+use postrider_core::{Error, Result};
+
+use crate::columns;
+use crate::dialect::{Access, Connection, Dialect};
+use crate::publish::{Accepted, conclude, fail_alone};
+use crate::query::Argument::{Bytes, Integer};
+use crate::store::{Store, millis};
+use crate::transport::SqlTransport;
+
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+#[async_trait]
+impl<D: Dialect> Transactions for SqlTransport<D> {
+    /// Workers find the messages by polling: a notification would put the user's commit in line
+    /// behind every other that has one.
+    async fn publish(
+        &self,
+        connection: &mut (dyn Any + Send),
+        batch: &[Outgoing],
+    ) -> Result<Vec<Result<()>>> {
+        let (store, connection) = (&self.0, ours::<D>(connection)?);
+        if let Some(lock) = D::SYNTAX.write_lock {
+            connection.execute(store.query(lock, &[])).await?;
+        }
+        let mut results = vec![Ok(()); batch.len()];
+        for (message, result) in batch.iter().zip(&mut results) {
+            for cell in &message.envelope.columns {
+                let ensured = match columns::is_known(store, &cell.column) {
+                    // Another connection would wait for this one's locks. It is not remembered,
+                    // since it may yet be rolled back.
+                    Ok(false) if D::SYNTAX.has_transactional_ddl => {
+                        columns::ensure_on(store, connection, cell.column.clone()).await
+                    }
+                    _ => columns::ensure(store, &cell.column).await,
+                };
+                fail_alone(result, ensured)?;
+            }
+        }
+        let (routed, _) = Accepted::of(batch, &results).insert(store, connection).await?;
+        Ok(conclude(batch, results, routed))
+    }
+
+    async fn record(
+        &self,
+        connection: &mut (dyn Any + Send),
+        key: &str,
+        keep_for: Duration,
+    ) -> Result<bool> {
+        let (store, connection) = (&self.0, ours::<D>(connection)?);
+        let is_due = |last: &Option<Instant>| last.is_none_or(|last| last.elapsed() > PRUNE_EVERY);
+        if let Some(mut last) = Some(store.pruned_at.lock()).filter(|last| is_due(last)) {
+            *last = Some(Instant::now());
+            background()?.spawn(prune(store.clone()));
+        }
+        let key = store.tables.namespace.qualify(key);
+        let sql = "{insert_new} {$inbox} (record, expires_at) VALUES (?1, {now} + ?2) {if_new}";
+        let arguments = [Bytes(key.as_bytes()), Integer(millis(keep_for).min(i64::MAX / 2))];
+        Ok(connection.execute(store.query(sql, &arguments)).await? == 1)
+    }
+}
+
+fn ours<D: Dialect>(connection: &mut (dyn Any + Send)) -> Result<&mut D::Connection> {
+    let wanted = type_name::<D::Connection>();
+    connection.downcast_mut().ok_or_else(|| {
+        Error::invalid(format!(
+            "this bus is on {}, so the transaction must be sqlx 0.9's, on a `{wanted}`",
+            D::SYNTAX.name
+        ))
+    })
+}
+
+/// Deletes the records that have expired, a thousand or so in each transaction.
+async fn prune<D: Dialect>(store: Arc<Store<D>>) {
+    loop {
+        let pruned = store.run(Access::Write, |store, connection| {
+            Box::pin(async move {
+                let oldest = "SELECT expires_at FROM {$inbox} WHERE expires_at <= {now} ORDER BY expires_at LIMIT 1000";
+                let Some(last) = connection.numbers(store.query(oldest, &[])).await?.pop() else { return Ok(0) };
+                connection.execute(store.query("DELETE FROM {$inbox} WHERE expires_at <= ?1", &[Integer(last)])).await
+            })
+        });
+        match pruned.await {
+            Ok(0) => return,
+            Ok(_) => {}
+            Err(error) => return tracing::warn!(%error, "cannot prune the inbox"),
+        }
+    }
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use postrider::{BoxError, Bus, Consumer};
+use postrider::{BoxError, Bus, Consumer, Message};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
 
@@ -56,11 +56,20 @@ pub async fn batch(bus: &Bus, messages: usize) -> Result<f64, BoxError> {
     Ok(rate(messages, started))
 }
 
-/// The clock runs from before the worker starts until the server has the last ack.
 pub async fn drain(bus: &Bus, messages: usize) -> Result<f64, BoxError> {
+    drain_with(bus, Consumer::<Order>::new(), messages, 0).await
+}
+
+/// The clock runs from before the worker starts until the server has the last ack.
+pub async fn drain_with<M: Message>(
+    bus: &Bus,
+    consumer: Consumer<M>,
+    messages: usize,
+    others: usize,
+) -> Result<f64, BoxError> {
     let progress = Arc::new((AtomicUsize::new(0), Notify::new()));
     let counted = progress.clone();
-    let consumer = Consumer::new().concurrency(TASKS).handle("count", move |_: Order| async move {
+    let consumer = consumer.concurrency(TASKS).handle("count", move |_: M| async move {
         if counted.0.fetch_add(1, Ordering::Relaxed) + 1 == messages {
             counted.1.notify_one();
         }
@@ -75,7 +84,7 @@ pub async fn drain(bus: &Bus, messages: usize) -> Result<f64, BoxError> {
     worker.shutdown().await?;
 
     let (handled, left) = (progress.0.load(Ordering::Relaxed), bus.admin().counts("bench").await?);
-    if handled != messages || left.ready + left.dead > 0 {
+    if handled != messages || left.ready + left.dead != others as u64 {
         return Err(format!("{handled} of {messages} were handled, and left are {left:?}").into());
     }
     Ok(rate)

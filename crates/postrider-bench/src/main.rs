@@ -1,5 +1,6 @@
 //! Times Postrider through its public API, at its default options.
 
+mod filtered;
 mod headline;
 mod order;
 mod probe_amqp;
@@ -11,7 +12,7 @@ use std::process::{Command, ExitCode};
 use postrider::BoxError;
 
 const USAGE: &str = "usage: postrider-bench headline URL [RUNS]
-       postrider-bench backlog URL [MESSAGES]";
+       postrider-bench backlog|filter URL [MESSAGES]";
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, BoxError> {
@@ -39,6 +40,11 @@ async fn main() -> Result<ExitCode, BoxError> {
             if !worker.args(["drain", &url, &messages.to_string()]).status()?.success() {
                 return Ok(ExitCode::FAILURE);
             }
+        }
+        ["filter", url, ..] => {
+            let rate =
+                filtered::run(&postrider::connect(private(url)).await?, number(1_000_000)?).await?;
+            println!("filtered drain {rate:.0} a second");
         }
         ["drain", url, _] => {
             let rate = headline::drain(&postrider::connect(url).await?, number(0)?).await?;

@@ -25,18 +25,17 @@ pub async fn claim<D: Dialect>(
 ) -> Result<Claimed<D>> {
     let has_promoted = keep_up(store, lease, connection).await?;
     let [lowest, highest] = ranks(demand.lane).map(Integer);
-    // With a filter, the database may know a better index.
-    let index = if *condition == Condition::Always(true) { "{by_place}" } else { "" };
+    // A ready row's rank is its position. Only a column's index has the rank, so ordering by that
+    // gets the index used, whatever the database's statistics say.
+    let has_index = filter::pins_index(condition, &store.columns.lock());
+    let (order, hint) = if has_index { ("_rank", "") } else { ("_position", "{by_place}") };
     let mut pick =
         store.query("{joined}SELECT concat(_id, ' ', _size) AS entry FROM {$messages} ", &[]);
-    pick.add(index, &[]);
-    pick.add(
-        " WHERE _queue = ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 AND ",
-        &[Text(&lease.queue), lowest, highest],
-    );
+    pick.add(hint, &[]).add(" WHERE _queue = ?1 AND _state = 2 AND ", &[Text(&lease.queue)]);
+    pick.text(order).add(" BETWEEN ?1 AND ?2 AND ", &[lowest, highest]);
     filter::write(&mut pick, condition);
     let limit = Integer(demand.messages.try_into().unwrap_or(i64::MAX));
-    pick.add(" ORDER BY _position, _id LIMIT ?1 {lock_range}{end_joined}", &[limit]);
+    pick.text(" ORDER BY ").text(order).add(", _id LIMIT ?1 {lock_range}{end_joined}", &[limit]);
 
     let (mut ids, bytes) = within_budget(&connection.fetch(pick).await?, demand.bytes)?;
     let mut may_be_more = has_promoted || ids.len() == demand.messages || bytes >= demand.bytes;

@@ -20,7 +20,12 @@ pub async fn ensure<D: Dialect>(store: &Arc<Store<D>>, column: &ColumnSpec) -> R
     let wanted = column.clone();
     store
         .run(Access::Schema, move |store, connection| {
-            Box::pin(ensure_on(store, connection, wanted))
+            Box::pin(async move {
+                if let Some(sql) = D::SYNTAX.short_locks {
+                    connection.execute(store.query(sql, &[])).await?;
+                }
+                ensure_on(store, connection, wanted).await
+            })
         })
         .await?;
     let mut known = store.columns.lock();
@@ -95,7 +100,7 @@ fn statements<'a, D: Dialect>(
         (
             *indexed,
             format!(
-                "CREATE INDEX {{#by_{name}}} ON {{$messages}} (_queue, _state, {quoted}, _position{{and_id}})"
+                "CREATE INDEX {{#by_{name}}} ON {{$messages}} (_queue, _state, {quoted}, _rank{{and_id}})"
             ),
         ),
         (*indexed, format!("UPDATE {{$columns}} SET is_indexed = 1 WHERE name = '{name}'")),

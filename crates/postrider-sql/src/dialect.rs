@@ -45,6 +45,8 @@ pub enum Access {
 pub trait Connection: Send {
     type Row: Row;
 
+    fn is_in_transaction(&self) -> bool;
+
     /// Returns how many rows were changed.
     async fn execute(&mut self, query: Query<'_>) -> Result<u64>;
 
@@ -95,6 +97,8 @@ pub struct Syntax {
     pub locks_by_id: bool,
     /// What a transaction must run before it reads, if it is to write afterwards.
     pub write_lock: Option<&'static str>,
+    /// What makes a change of the table give up soon if it has to wait, as all queues wait behind it.
+    pub short_locks: Option<&'static str>,
     pub has_schemas: bool,
     pub has_transactional_ddl: bool,
     /// Whether work can be given up half way, by closing its connection.
@@ -133,6 +137,10 @@ macro_rules! driver {
             #[async_trait::async_trait]
             impl $crate::dialect::Connection for $connection {
                 type Row = $row;
+
+                fn is_in_transaction(&self) -> bool {
+                    sqlx::Connection::is_in_transaction(self)
+                }
 
                 async fn execute(&mut self, query: Query<'_>) -> Result<u64> {
                     Ok(bound(query).execute(self).await.map_err($convert)?.rows_affected())

@@ -1,7 +1,9 @@
 //! Filters as SQL.
 
+use std::collections::HashMap;
+
 use postrider_core::transport::{Condition, Piece};
-use postrider_core::{Cell, ColumnSpec};
+use postrider_core::{Cell, ColumnKind, ColumnSpec, Text};
 
 use crate::query::{Argument, Query};
 
@@ -14,6 +16,17 @@ pub fn columns(condition: &Condition) -> Vec<ColumnSpec> {
         _ => None,
     });
     named.cloned().collect()
+}
+
+/// Whether all that the condition picks has one value in a column with an index.
+pub fn pins_index(condition: &Condition, known: &HashMap<Text, (ColumnKind, bool)>) -> bool {
+    match condition {
+        Condition::Compare(how, cell) => {
+            how.sql == "=" && known.get(&cell.column.name).is_some_and(|(_, indexed)| *indexed)
+        }
+        Condition::And(all) => all.iter().any(|part| pins_index(part, known)),
+        _ => false,
+    }
 }
 
 /// A comparison with a null is unknown in SQL, which `AND` and `OR` treat as we treat false. Only a

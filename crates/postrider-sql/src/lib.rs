@@ -56,8 +56,8 @@ pub fn migrations(mut address: Address, from_version: usize) -> Result<String> {
         }
     };
     let tables = query::Tables::read(&mut address, syntax)?;
-    Ok(migrate::statements(&tables, from_version)?
-        .iter()
-        .map(|query| format!("{};\n", query.sql))
-        .collect())
+    let schema = tables.schema.iter().filter(|_| from_version == 0);
+    let schema = schema.map(|name| format!("CREATE SCHEMA IF NOT EXISTS \"{name}\""));
+    let statements = migrate::statements(&tables, from_version)?.into_iter().map(|query| query.sql);
+    Ok(schema.chain(statements).map(|sql| sql + ";\n").collect())
 }

@@ -8,16 +8,17 @@ use crate::query::{Argument, Query, Tables};
 use crate::store::Store;
 
 /// Brings the schema up to this build's version. Any number of processes may do so at once.
-pub async fn migrate<D: Dialect>(store: &Arc<Store<D>>) -> Result<()> {
+/// Returns whether it was behind.
+pub async fn migrate<D: Dialect>(store: &Arc<Store<D>>) -> Result<bool> {
     let found =
         store.run(Access::Read, |store, connection| Box::pin(version(store, connection))).await?;
     if statements(&store.tables, found)?.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let migrated = store.run(Access::Schema, |store, connection| {
         Box::pin(locked(store, connection, |store, connection| Box::pin(apply(store, connection))))
     });
-    migrated.await.map_err(|error| match error.kind() {
+    migrated.await.map(|()| true).map_err(|error| match error.kind() {
         ErrorKind::Denied => error.context(format_args!(
             "cannot create the tables; have an account that may do so run the SQL from \
              `postrider::sql::migrations(url, {found})`"

@@ -40,10 +40,12 @@ impl<DB: Database> Pools<DB>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
-    /// Must be called in the background, whose reactor then serves the sockets.
+    /// Must be called in the background, whose reactor then serves the sockets. `session` is run on
+    /// each connection of our own.
     pub async fn open(
         options: Options<DB>,
         users: Option<Pool<DB>>,
+        session: Option<&'static str>,
         convert: Convert,
     ) -> Result<Self> {
         // A pool keeps trying until it times out, and then no longer knows the cause.
@@ -57,13 +59,25 @@ where
         let own = PoolOptions::new()
             .max_connections(if users.is_some() { 2 } else { 6 })
             .acquire_timeout(CONNECT_TIMEOUT)
-            .idle_timeout(Duration::from_secs(60))
+            .idle_timeout(Duration::from_secs(10))
+            .after_connect(move |connection: &mut DB::Connection, _| {
+                Box::pin(async move {
+                    if let Some(sql) = session {
+                        connection.execute(sqlx::raw_sql(sql)).await?;
+                    }
+                    Ok(())
+                })
+            })
             .test_before_acquire(false);
         Ok(Self { own: own.connect_lazy_with(options), users, convert })
     }
 
     pub async fn begin(&self, access: Access, sql: &'static str) -> Result<Held<DB>> {
-        let pool = self.users.as_ref().filter(|_| access != Access::Renewal).unwrap_or(&self.own);
+        let pool = self
+            .users
+            .as_ref()
+            .filter(|_| matches!(access, Access::Read | Access::Write))
+            .unwrap_or(&self.own);
         let mut held =
             Held { connection: pool.acquire().await.map_err(self.convert)?, is_open: true };
         held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;

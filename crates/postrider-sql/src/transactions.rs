@@ -31,8 +31,12 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
             connection.execute(store.query(lock, &[])).await?;
         }
         let mut results = vec![Ok(()); batch.len()];
+        let mut checked = Vec::new();
         for (message, result) in batch.iter().zip(&mut results) {
             for cell in &message.envelope.columns {
+                if checked.contains(&&cell.column) {
+                    continue;
+                }
                 let ensured = match columns::is_known(store, &cell.column) {
                     // Another connection would wait for this one's locks. It is not remembered,
                     // since it may yet be rolled back.
@@ -41,6 +45,7 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
                     }
                     _ => columns::ensure(store, &cell.column).await,
                 };
+                checked.extend(ensured.is_ok().then_some(&cell.column));
                 fail_alone(result, ensured)?;
             }
         }
@@ -68,11 +73,12 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
 }
 
 fn ours<D: Dialect>(connection: &mut (dyn Any + Send)) -> Result<&mut D::Connection> {
-    let wanted = type_name::<D::Connection>();
-    connection.downcast_mut().ok_or_else(|| {
+    let (name, wanted) = (D::SYNTAX.name, type_name::<D::Connection>());
+    let found =
+        connection.downcast_mut::<D::Connection>().filter(|found| found.is_in_transaction());
+    found.ok_or_else(|| {
         Error::invalid(format!(
-            "this bus is on {}, so the transaction must be sqlx 0.9's, on a `{wanted}`",
-            D::SYNTAX.name
+            "this bus is on {name}, so it needs a transaction of sqlx 0.9 on a `{wanted}`"
         ))
     })
 }

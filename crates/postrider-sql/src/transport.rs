@@ -20,7 +20,7 @@ impl<D: Dialect> SqlTransport<D> {
     pub async fn open(database: D, tables: Tables) -> Result<Self> {
         let (bells, outage, router, columns, pruned_at) = Default::default();
         let store = Arc::new(Store { database, tables, bells, outage, router, columns, pruned_at });
-        migrate(&store).await.map(|()| Self(store))
+        migrate(&store).await.map(|_| Self(store))
     }
 }
 
@@ -39,8 +39,9 @@ impl<D: Dialect> Transport for SqlTransport<D> {
     /// A queue is no more than a name in its messages' rows.
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
         // A worker declares again after trouble, which may have been that the tables were dropped.
-        migrate(&self.0).await?;
-        self.0.columns.lock().clear();
+        if migrate(&self.0).await? {
+            self.0.columns.lock().clear();
+        }
         for column in queues.iter().flat_map(|queue| &queue.columns) {
             columns::ensure(&self.0, column).await?;
         }

@@ -173,6 +173,13 @@ macro_rules! with_pool {
                 assert_eq!((delivery.headers().len(), delivery.attempt()), (1, 1));
                 eventually("both acks", async || relay.stats().acked == 2).await;
                 fx.finish(relay, "postrider-outbox", 0).await;
+
+                // One that is sent to the outbox again still goes to its own queue.
+                let mut letter = delivery.envelope().clone();
+                letter.route = postrider::Route { destination: postrider::Destination::Queue("later".into()), subject: "".into() };
+                fx.bus.republish("postrider-outbox", &letter).await.unwrap();
+                let arrived = eventually("the relay", async || target.admin().counts("later").await.unwrap().ready == 1);
+                fx.bus.relay(&target).run_until(arrived).await.unwrap();
             }
 
             async fn inbox(fx: Fixture) {
@@ -184,6 +191,7 @@ macro_rules! with_pool {
                     if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
                     is_new
                 };
+                assert!(bus.inbox("bill").admit(&delivery, &mut pool.acquire().await.unwrap()).await.is_err());
                 assert!(admit(bus.inbox("bill"), &delivery, false).await);
                 assert!(admit(bus.inbox("bill"), &delivery, true).await);
                 assert!(!admit(bus.inbox("bill"), &delivery, true).await);

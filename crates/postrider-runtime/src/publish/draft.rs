@@ -45,10 +45,14 @@ impl Draft {
             history.succeeded.clone_from(&old.succeeded);
             history
         });
+        // In the outbox, a message's queue is where the relay is to send it.
+        let keeps_route =
+            queue == OUTBOX_QUEUE || matches!(envelope.route.destination, Destination::Exchange(_));
         let way = Route { destination: Destination::Queue(queue), subject: Text::new() };
-        match envelope.route.destination {
-            Destination::Exchange(_) => outgoing.detour = Some(Box::new(way)),
-            Destination::Queue(_) => outgoing.envelope.route = way,
+        if keeps_route {
+            outgoing.detour = Some(Box::new(way));
+        } else {
+            outgoing.envelope.route = way;
         }
         outgoing.envelope.enqueued_at = UnixMillis::default();
         Self::as_it_is(outgoing)

@@ -52,7 +52,8 @@ async fn supply(session: &Arc<Session>) -> Result<()> {
         if let (_, Some(demand)) = pool.demand()
             && session.may_fetch().await?
         {
-            pool.push(session.receive(demand).await?);
+            let started = Instant::now();
+            pool.push(session.receive(demand).await?, started.elapsed());
         }
     }
     Ok(())

@@ -28,6 +28,12 @@ impl Pace {
         self.mean = Some(self.mean.map_or(took, |mean| mean + (took - mean) / 16.0));
     }
 
+    /// Leaves out a time in which the handlers had nothing to do because a fetch was slow. Counting
+    /// it would make the next fetch smaller, when it should be larger.
+    pub fn excuse(&mut self, time: Duration) {
+        self.since = (self.since + time).min(Instant::now());
+    }
+
     /// Forgets what was finished too long ago.
     pub fn advance(&mut self, now: Instant) {
         let age = now.saturating_duration_since(self.since);

@@ -26,6 +26,8 @@ const MAX_BYTES: usize = 16 << 20;
 /// A message that has waited this long, beyond what the pace calls for, is handed back.
 const MAX_WAIT: Duration = Duration::from_secs(1);
 
+const SLOW_FETCH: Duration = Duration::from_millis(50);
+
 /// A slot whose handlers never wait lets other tasks run this often.
 const TURN: Duration = Duration::from_micros(500);
 
@@ -84,8 +86,11 @@ impl Pool {
     }
 
     /// Adds fetched messages. Once the pool is stopped they are dropped, which hands them back.
-    pub fn push(self: &Arc<Self>, claims: Vec<Claim>) {
+    pub fn push(self: &Arc<Self>, claims: Vec<Claim>, fetch_took: Duration) {
         let mut state = self.state.lock();
+        if state.waiting.is_empty() && !claims.is_empty() && fetch_took > SLOW_FETCH {
+            state.pace.excuse(fetch_took);
+        }
         if !state.stopped {
             state.waiting_bytes += claims.iter().map(Claim::size).sum::<usize>();
             state.waiting.extend(claims);

@@ -51,6 +51,7 @@ pub const SYNTAX: Syntax = Syntax {
     ],
     locks_by_id: true,
     write_lock: None,
+    short_locks: None,
     has_schemas: false,
     has_transactional_ddl: false,
     can_give_up: true,
@@ -60,6 +61,10 @@ pub const SYNTAX: Syntax = Syntax {
 /// MariaDB would turn a long list of ids into a join, and scan and lock the whole table for it.
 const BEGIN: &str = "SET @postrider = 0 /*M! , SESSION in_predicate_conversion_threshold = 0 */; \
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN";
+
+/// A change of the table that has to wait blocks every queue, so it gives up soon. And a client that
+/// has frozen is dropped, which frees its locks.
+const SESSION: &str = "SET SESSION lock_wait_timeout = 2, wait_timeout = 30";
 
 // Ids are spelled out, so none is ever bound.
 driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: false, ids: |_| 0);
@@ -110,7 +115,7 @@ async fn open(
     address.finish()?;
     let place =
         format!("cannot connect to {}:{}", options.get_host().escape_debug(), options.get_port());
-    let pools = in_background(Pools::open(options, users, convert))
+    let pools = in_background(Pools::open(options, users, Some(SESSION), convert))
         .await
         .map_err(|error| error.context(place))?;
     SqlTransport::open(MySql { pools, changed: Notify::new() }, tables).await

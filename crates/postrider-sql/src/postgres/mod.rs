@@ -53,6 +53,7 @@ pub const SYNTAX: Syntax = Syntax {
     schema_lock: [Some("SELECT 1 FROM pg_advisory_xact_lock(hashtext('postrider schema'))"), None],
     locks_by_id: false,
     write_lock: None,
+    short_locks: Some("SET LOCAL lock_timeout = '1s'"),
     has_schemas: true,
     has_transactional_ddl: true,
     can_give_up: true,
@@ -118,7 +119,7 @@ async fn open(
     address.finish()?;
     let place =
         format!("cannot connect to {}:{}", options.get_host().escape_debug(), options.get_port());
-    let pools = in_background(Pools::open(options, users, convert))
+    let pools = in_background(Pools::open(options, users, None, convert))
         .await
         .map_err(|error| error.context(place))?;
     let notifier = Notifier::new(pools.own.clone(), &tables);

@@ -29,6 +29,7 @@ pub const SYNTAX: Syntax = Syntax {
     schema_lock: [None, None],
     locks_by_id: false,
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
+    short_locks: None,
     has_schemas: false,
     has_transactional_ddl: true,
     can_give_up: false,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use postrider::transport::{Action, Demand, Lane, QueueSpec, Settlement, Subscription};
 use postrider::{
     Consumer, DeadReason, Delivery, ErrorKind, Outcome, PoisonToDirectory, RawMessage, Retry,
 };
@@ -113,19 +114,17 @@ async fn wrong_type(fx: Fixture) {
     assert_eq!(fx.counts("other").await.ready, 1);
 }
 
+async fn subscribe(fx: &Fixture) -> Box<dyn Subscription> {
+    fx.bus.transport().subscribe(&QueueSpec::new("jobs"), Duration::from_secs(30)).await.unwrap()
+}
+
 async fn bounded_fetch(fx: Fixture) {
-    use postrider::transport::{Demand, Lane, QueueSpec};
     fx.bus
         .publish_all(&vec![RawMessage::bytes(vec![0; 100_000]); 50])
         .to_queue("jobs")
         .await
         .unwrap();
-    let subscription = fx
-        .bus
-        .transport()
-        .subscribe(&QueueSpec::new("jobs"), Duration::from_secs(30))
-        .await
-        .unwrap();
+    let subscription = subscribe(&fx).await;
     assert_eq!(
         subscription.receive(Demand::new(Lane::Main, 4096, 1_000_000)).await.unwrap().len(),
         10
@@ -135,14 +134,8 @@ async fn bounded_fetch(fx: Fixture) {
 }
 
 async fn rollback(fx: Fixture) {
-    use postrider::transport::{Action, Demand, Lane, QueueSpec, Settlement};
     fx.bus.publish_all(&jobs(0..2)).await.unwrap();
-    let subscription = fx
-        .bus
-        .transport()
-        .subscribe(&QueueSpec::new("jobs"), Duration::from_secs(30))
-        .await
-        .unwrap();
+    let subscription = subscribe(&fx).await;
     let taken = subscription.receive(Demand::new(Lane::Main, 2, 1 << 20)).await.unwrap();
     let action = Action::DeadLetter(taken[0].envelope.clone().into());
     subscription.settle(&mut vec![Settlement { tag: taken[0].tag, action }]).await.unwrap();

@@ -7,13 +7,26 @@ use postrider_core::{Bytes, Error, Result};
 use crate::dialect::{Connection, Dialect, Row};
 use crate::filter;
 use crate::query::Argument::{Ids, Integer, Text};
+use crate::query::Query;
 use crate::rows::ranks;
 use crate::store::{Store, millis};
 use crate::subscription::Lease;
 
+type Rows<D> = Vec<<<D as Dialect>::Connection as Connection>::Row>;
+
+const TAKE: &str = "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1 WHERE ";
+const TAKEN: &str = "_id, _rank, _lost, _envelope";
+
 pub struct Claimed<D: Dialect> {
-    pub rows: Vec<<D::Connection as Connection>::Row>,
+    pub rows: Rows<D>,
     pub may_be_more: bool,
+}
+
+/// Which of a queue's ready messages a claim is after.
+struct Wanted<'a> {
+    lease: &'a Lease,
+    demand: Demand,
+    condition: &'a Condition,
 }
 
 pub async fn claim<D: Dialect>(
@@ -24,38 +37,82 @@ pub async fn claim<D: Dialect>(
     condition: &Condition,
 ) -> Result<Claimed<D>> {
     let has_promoted = keep_up(store, lease, connection).await?;
-    let [lowest, highest] = ranks(demand.lane).map(Integer);
-    // A ready row's rank is its position. Only a column's index has the rank, so ordering by that
-    // gets the index used, whatever the database's statistics say.
-    let has_index = filter::pins_index(condition, &store.columns.lock());
-    let (order, hint) = if has_index { ("_rank", "") } else { ("_position", "{by_place}") };
-    let mut pick =
-        store.query("{joined}SELECT concat(_id, ' ', _size) AS entry FROM {$messages} ", &[]);
-    pick.add(hint, &[]).add(" WHERE _queue = ?1 AND _state = 2 AND ", &[Text(&lease.queue)]);
-    pick.text(order).add(" BETWEEN ?1 AND ?2 AND ", &[lowest, highest]);
-    filter::write(&mut pick, condition);
-    let limit = Integer(demand.messages.try_into().unwrap_or(i64::MAX));
-    pick.text(" ORDER BY ").text(order).add(", _id LIMIT ?1 {lock_range}{end_joined}", &[limit]);
+    let wanted = Wanted { lease, demand, condition };
+    let (rows, was_outrun) = if D::SYNTAX.locks_by_id {
+        wanted.take_by_id(store, connection).await?
+    } else {
+        (wanted.take(store, connection).await?, false)
+    };
+    let bytes = rows.iter().map(|row| row.bytes(3).map(<[u8]>::len)).sum::<Result<usize>>()?;
+    let is_full = rows.len() == demand.messages || bytes >= demand.bytes;
+    Ok(Claimed { rows, may_be_more: has_promoted || was_outrun || is_full })
+}
 
-    let (mut ids, bytes) = within_budget(&connection.fetch(pick).await?, demand.bytes)?;
-    let mut may_be_more = has_promoted || ids.len() == demand.messages || bytes >= demand.bytes;
-    if D::SYNTAX.locks_by_id && !ids.is_empty() {
-        let lock = "SELECT _id FROM {$messages} {by_id} WHERE _id ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 {skip_locked}";
-        let locked = connection.numbers(store.query(lock, &[Ids(&ids), lowest, highest])).await?;
-        // What another worker got first makes room for what is behind it, once that has committed.
-        may_be_more |= locked.len() < ids.len() && !locked.is_empty();
-        ids = locked;
+impl<'a> Wanted<'a> {
+    async fn take<D: Dialect>(
+        &self,
+        store: &'a Store<D>,
+        connection: &mut D::Connection,
+    ) -> Result<Rows<D>> {
+        let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
+        take.add(
+            "{row} {among} SELECT _row FROM (SELECT _row, sum(_size) OVER (ROWS UNBOUNDED PRECEDING) - _size AS _before FROM (",
+            &[],
+        );
+        self.pick(store, &mut take);
+        let budget = Integer(self.demand.bytes.try_into().unwrap_or(i64::MAX));
+        take.add(") picked) summed WHERE _before < ?1 {end_among} RETURNING ", &[budget])
+            .text(TAKEN);
+        connection.fetch(take).await
     }
-    if ids.is_empty() {
-        return Ok(Claimed { rows: Vec::new(), may_be_more });
+
+    /// Also returns whether another worker got some first, which makes room for those behind them.
+    async fn take_by_id<D: Dialect>(
+        &self,
+        store: &'a Store<D>,
+        connection: &mut D::Connection,
+    ) -> Result<(Rows<D>, bool)> {
+        let mut pick = store.query("", &[]);
+        self.pick(store, &mut pick);
+        let (mut picked, mut bytes) = (Vec::new(), 0);
+        for row in connection.fetch(pick).await? {
+            if bytes < self.demand.bytes {
+                picked.push(row.integer(0)?);
+                bytes += usize::try_from(row.integer(1)?).unwrap_or(0);
+            }
+        }
+        if picked.is_empty() {
+            return Ok((Vec::new(), false));
+        }
+        let [lowest, highest] = ranks(self.demand.lane).map(Integer);
+        let mut lock = store.query("SELECT ", &[]);
+        lock.text(TAKEN).add(
+            " FROM {$messages} {by_id} WHERE _id ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 {skip_locked}",
+            &[Ids(&picked), lowest, highest],
+        );
+        let rows = connection.fetch(lock).await?;
+        let ids = rows.iter().map(|row| row.integer(0)).collect::<Result<Vec<_>>>()?;
+        if !ids.is_empty() {
+            let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
+            take.add("_id ?1", &[Ids(&ids)]);
+            connection.execute(take).await?;
+        }
+        Ok((rows, (1..picked.len()).contains(&ids.len())))
     }
-    let take = "UPDATE {$messages} {by_id} SET _state = 4, _position = ?2 WHERE _id ?1 {returning}";
-    let mut rows = connection.fetch(store.query(take, &[Ids(&ids), Integer(lease.id)])).await?;
-    if rows.is_empty() {
-        let load = "SELECT _id, _rank, _lost, _envelope FROM {$messages} {by_id} WHERE _id ?1";
-        rows = connection.fetch(store.query(load, &[Ids(&ids)])).await?;
+
+    /// Adds a query for the next rows and their sizes.
+    fn pick<D: Dialect>(&self, store: &Store<D>, query: &mut Query<'a>) {
+        // A ready row's rank is its position. Only a column's index has the rank, so ordering by that
+        // gets the index used, whatever the database's statistics say.
+        let has_index = filter::pins_index(self.condition, &store.columns.lock());
+        let (order, hint) = if has_index { ("_rank", "") } else { ("_position", "{by_place}") };
+        query.add("SELECT {row} AS _row, _size FROM {$messages} ", &[]).add(hint, &[]);
+        query.add(" WHERE _queue = ?1 AND _state = 2 AND ", &[Text(&self.lease.queue)]);
+        query.text(order).add(" BETWEEN ?1 AND ?2 AND ", &ranks(self.demand.lane).map(Integer));
+        filter::write(query, self.condition);
+        let limit = Integer(self.demand.messages.try_into().unwrap_or(i64::MAX));
+        query.text(" ORDER BY ").text(order).add(", _id LIMIT ?1 {lock_range}", &[limit]);
     }
-    Ok(Claimed { rows, may_be_more })
 }
 
 /// Returns whether it made delayed messages ready, in which case more may be due.
@@ -84,27 +141,20 @@ async fn keep_up<D: Dialect>(
     if !is_due {
         return Ok(false);
     }
-    let due = "SELECT _id FROM {$messages} {by_place} WHERE _queue = ?1 AND _state = 3 AND _position <= {now} \
+    let due = "SELECT {row} FROM {$messages} {by_place} WHERE _queue = ?1 AND _state = 3 AND _position <= {now} \
         ORDER BY _position LIMIT 4096 {lock_range}";
-    let due = connection.numbers(store.query(due, &[queue])).await?;
-    if !due.is_empty() {
-        let promote = "UPDATE {$messages} {by_id} SET _state = 2, _position = _rank WHERE _id ?1 AND _state = 3";
-        connection.execute(store.query(promote, &[Ids(&due)])).await?;
+    let mut ids = Vec::new();
+    if D::SYNTAX.locks_by_id {
+        ids = connection.numbers(store.query(due, &[queue])).await?;
     }
-    Ok(!due.is_empty())
-}
-
-/// The ids up to the one that fills the budget, and their size. Each row is `id size id size …`.
-fn within_budget(picked: &[impl Row], budget: usize) -> Result<(Vec<i64>, usize)> {
-    let (mut ids, mut bytes) = (Vec::new(), 0);
-    for row in picked {
-        let mut numbers = row.text(0)?.split(' ').filter_map(|number| number.parse::<i64>().ok());
-        while let Some((id, size)) = numbers.next().zip(numbers.next()).filter(|_| bytes < budget) {
-            ids.push(id);
-            bytes += usize::try_from(size).unwrap_or(0);
-        }
-    }
-    Ok((ids, bytes))
+    let mut promote =
+        store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = _rank WHERE ", &[]);
+    match (D::SYNTAX.locks_by_id, &ids[..]) {
+        (true, []) => return Ok(false),
+        (true, ids) => promote.add("_id ?1 AND _state = 3", &[Ids(ids)]),
+        (false, _) => promote.add("{row} {among} ", &[]).add(due, &[queue]).add("{end_among}", &[]),
+    };
+    Ok(connection.execute(promote).await? > 0 || !ids.is_empty())
 }
 
 /// The messages in the order of delivery.

@@ -89,6 +89,9 @@ fn statements<'a, D: Dialect>(
     let ColumnSpec { name, kind, indexed } = column;
     let (quote, sql_type) = (D::SYNTAX.quote, (D::SYNTAX.column_type)(*kind));
     let quoted = format!("{quote}{name}{quote}");
+    // Left without the rows that no filter can pick, it is quick to build and to keep.
+    let only = format!(" WHERE _state = 2 AND {quoted} IS NOT NULL");
+    let only = if D::SYNTAX.has_partial_indexes { &only } else { "" };
     let steps = [
         (!exists, format!("ALTER TABLE {{$messages}} ADD COLUMN {quoted} {sql_type}")),
         (
@@ -100,7 +103,7 @@ fn statements<'a, D: Dialect>(
         (
             *indexed,
             format!(
-                "CREATE INDEX {{#by_{name}}} ON {{$messages}} (_queue, _state, {quoted}, _rank{{and_id}})"
+                "CREATE INDEX {{#by_{name}}} ON {{$messages}} (_queue, _state, {quoted}, _rank{{and_id}}){only}"
             ),
         ),
         (*indexed, format!("UPDATE {{$columns}} SET is_indexed = 1 WHERE name = '{name}'")),

@@ -7,7 +7,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postrider_core::{ColumnKind, Result};
 
-use crate::query::Query;
+use crate::query::{Query, Tables};
+use crate::rows::Insertion;
 
 /// One kind of database.
 #[async_trait]
@@ -22,6 +23,15 @@ pub trait Dialect: Send + Sync + 'static {
     /// Commits or rolls back.
     async fn finish(&self, held: Self::Held, commit: bool) -> Result<()>;
 
+    /// Stores new rows, with ids that rise in their order.
+    async fn insert(
+        tables: &Tables,
+        connection: &mut Self::Connection,
+        rows: Insertion<'_>,
+    ) -> Result<()> {
+        rows.as_values(tables, connection).await
+    }
+
     /// Tells this and other processes that a commit may have given their workers something to do.
     fn announce(&self) {}
 
@@ -35,6 +45,8 @@ pub trait Dialect: Send + Sync + 'static {
 pub enum Access {
     Read,
     Write,
+    /// A write that is one insertion of [plain](crate::rows::Stored::is_plain) rows, and no more.
+    Insert,
     /// A write that must not wait for the user's pool.
     Renewal,
     /// A write that may take long.
@@ -100,6 +112,7 @@ pub struct Syntax {
     /// What makes a change of the table give up soon if it has to wait, as all queues wait behind it.
     pub short_locks: Option<&'static str>,
     pub has_schemas: bool,
+    pub has_partial_indexes: bool,
     pub has_transactional_ddl: bool,
     /// Whether work can be given up half way, by closing its connection.
     pub can_give_up: bool,

@@ -3,12 +3,13 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use postrider_core::transport::{Address, Transport};
+use postrider_core::transport::{Address, Transport, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::{ConnectOptions, Connection, Database, Executor, Pool};
 
-use crate::dialect::Access;
+use crate::dialect::{Access, Syntax};
+use crate::query::Tables;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,6 +25,15 @@ pub trait SqlPool {
 type Options<DB> = <<DB as Database>::Connection as Connection>::Options;
 type Convert = fn(sqlx::Error) -> Error;
 
+/// What it takes to connect to one kind of database.
+pub struct Server<DB: Database> {
+    pub syntax: &'static Syntax,
+    /// What is run on each connection of our own.
+    pub session: Option<&'static str>,
+    pub place: fn(&Options<DB>) -> (&str, u16),
+    pub convert: Convert,
+}
+
 pub struct Pools<DB: Database> {
     pub own: Pool<DB>,
     users: Option<Pool<DB>>,
@@ -34,19 +44,33 @@ pub struct Pools<DB: Database> {
 pub struct Held<DB: Database> {
     connection: PoolConnection<DB>,
     is_open: bool,
+    has_begun: bool,
 }
 
 impl<DB: Database> Pools<DB>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
 {
-    /// Must be called in the background, whose reactor then serves the sockets. `session` is run on
-    /// each connection of our own.
+    /// `address` has the options that are left for Postrider.
     pub async fn open(
         options: Options<DB>,
         users: Option<Pool<DB>>,
-        session: Option<&'static str>,
-        convert: Convert,
+        mut address: Address,
+        server: &'static Server<DB>,
+    ) -> Result<(Self, Tables)> {
+        let tables = Tables::read(&mut address, server.syntax)?;
+        address.finish()?;
+        let (host, port) = (server.place)(&options);
+        let doing = format!("cannot connect to {}:{port}", host.escape_debug());
+        // The background's reactor then serves the sockets.
+        let pools = in_background(Self::connect(options, users, server)).await;
+        Ok((pools.map_err(|error| error.context(doing))?, tables))
+    }
+
+    async fn connect(
+        options: Options<DB>,
+        users: Option<Pool<DB>>,
+        &Server { session, convert, .. }: &Server<DB>,
     ) -> Result<Self> {
         // A pool keeps trying until it times out, and then no longer knows the cause.
         let options = options.disable_statement_logging();
@@ -72,22 +96,27 @@ where
         Ok(Self { own: own.connect_lazy_with(options), users, convert })
     }
 
-    pub async fn begin(&self, access: Access, sql: &'static str) -> Result<Held<DB>> {
+    /// With no `sql`, each statement commits by itself.
+    pub async fn begin(&self, access: Access, sql: Option<&'static str>) -> Result<Held<DB>> {
         let pool = self
             .users
             .as_ref()
-            .filter(|_| matches!(access, Access::Read | Access::Write))
+            .filter(|_| matches!(access, Access::Read | Access::Write | Access::Insert))
             .unwrap_or(&self.own);
-        let mut held =
-            Held { connection: pool.acquire().await.map_err(self.convert)?, is_open: true };
-        held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
+        let connection = pool.acquire().await.map_err(self.convert)?;
+        let mut held = Held { connection, is_open: true, has_begun: sql.is_some() };
+        if let Some(sql) = sql {
+            held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
+        }
         Ok(held)
     }
 
     pub async fn finish(&self, mut held: Held<DB>, commit: bool) -> Result<()> {
         let sql = if commit { "COMMIT" } else { "ROLLBACK" };
-        held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
-        held.is_open = false;
+        if held.has_begun {
+            held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
+        }
+        held.is_open = !(commit || held.has_begun);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use postrider_core::{Destination, Error, ErrorKind, Result, Route};
 
 use crate::columns;
 use crate::dialect::{Access, Connection, Dialect, Row};
-use crate::rows::{self, Stored};
+use crate::rows::{self, Placed, Stored};
 use crate::store::Store;
 
 /// The messages of a batch whose columns are in place.
@@ -24,7 +24,9 @@ pub async fn publish<D: Dialect>(
         }
     }
     let accepted = Accepted::of(batch, &results);
-    let inserting = store.run(Access::Write, |store, connection| {
+    let is_plain = accepted.is_direct() && accepted.0.iter().all(|(_, row)| row.is_plain());
+    let access = if is_plain { Access::Insert } else { Access::Write };
+    let inserting = store.run(access, |store, connection| {
         Box::pin(async move { accepted.insert(store, connection).await })
     });
     let (routed, queues) = inserting.await?;
@@ -70,15 +72,18 @@ impl Accepted {
         )
     }
 
+    fn is_direct(&self) -> bool {
+        self.0.iter().all(|(route, _)| matches!(route.destination, Destination::Queue(_)))
+    }
+
     /// Returns whether each message reached a queue, and the queues that were reached.
     pub async fn insert<D: Dialect>(
         &self,
         store: &Store<D>,
         connection: &mut D::Connection,
     ) -> Result<(Vec<bool>, Vec<String>)> {
-        let is_direct =
-            self.0.iter().all(|(route, _)| matches!(route.destination, Destination::Queue(_)));
-        let router = if is_direct { Arc::default() } else { router(store, connection).await? };
+        let router =
+            if self.is_direct() { Arc::default() } else { router(store, connection).await? };
         let targets: Vec<_> = self.0.iter().map(|(route, _)| router.queues(route)).collect();
         let mut qualified = HashMap::new();
         for queue in targets.iter().flatten() {
@@ -86,7 +91,7 @@ impl Accepted {
         }
         let mut rows = Vec::with_capacity(self.0.len());
         for ((_, message), queues) in self.0.iter().zip(&targets) {
-            rows.extend(queues.iter().map(|queue| (&*qualified[queue], message)));
+            rows.extend(queues.iter().map(|queue| Placed { queue: &qualified[queue], message }));
         }
         rows::insert(store, connection, &rows).await?;
         Ok((

@@ -13,10 +13,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use postrider_core::transport::Lane;
-use postrider_core::{Cell, Envelope, Result, Value};
+use postrider_core::{Cell, ColumnSpec, Envelope, Result, Value};
 
 use crate::dialect::{Connection, Dialect};
-use crate::query::Argument;
+use crate::query::{Argument, Query, Tables};
 use crate::store::{Store, millis};
 
 const READY: i64 = 2;
@@ -51,6 +51,16 @@ impl Stored {
         Self { rank, delay, envelope: envelope.to_bytes(), cells: envelope.columns.clone() }
     }
 
+    /// Whether it can be stored without asking the database anything first.
+    pub fn is_plain(&self) -> bool {
+        self.delay == Some(Duration::ZERO) && !self.cells.iter().any(|cell| cell.column.indexed)
+    }
+
+    pub fn value(&self, column: &ColumnSpec) -> &Value {
+        let cell = self.cells.iter().find(|cell| cell.column.name == column.name);
+        cell.map_or(&Value::Null, |cell| &cell.value)
+    }
+
     fn place(&self, now: i64) -> [i64; 2] {
         match self.delay {
             Some(Duration::ZERO) => [READY, self.rank],
@@ -65,51 +75,89 @@ impl Stored {
 pub async fn insert<D: Dialect>(
     store: &Store<D>,
     connection: &mut D::Connection,
-    mut rows: &[(&str, &Stored)],
+    rows: &[Placed<'_>],
 ) -> Result<()> {
-    let needs_time = rows.iter().any(|(_, message)| message.delay != Some(Duration::ZERO));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let needs_time = rows.iter().any(|row| row.message.delay != Some(Duration::ZERO));
     let now =
         if needs_time { connection.number(store.query("SELECT {now}", &[])).await? } else { 0 };
+    let cells = rows.iter().flat_map(|row| &row.message.cells);
     let mut columns = BTreeMap::new();
-    for cell in rows.iter().flat_map(|(_, message)| &message.cells) {
-        columns.insert(&*cell.column.name, cell.column.kind);
+    columns.extend(cells.map(|cell| (&*cell.column.name, &cell.column)));
+    let insertion = Insertion { rows, columns: columns.into_values().collect(), now };
+    D::insert(&store.tables, connection, insertion).await
+}
+
+/// A message, and the queue that it goes to.
+pub struct Placed<'a> {
+    pub queue: &'a str,
+    pub message: &'a Stored,
+}
+
+/// Rows that are about to be inserted.
+pub struct Insertion<'a> {
+    pub rows: &'a [Placed<'a>],
+    /// The dequeue columns that any of them has.
+    pub columns: Vec<&'a ColumnSpec>,
+    now: i64,
+}
+
+impl<'a> Insertion<'a> {
+    /// Adds the names of the table's columns.
+    pub fn names(&self, query: &mut Query) {
+        query.text("_queue, _state, _position, _rank, _size, _envelope");
+        for column in &self.columns {
+            query.text(", ").name(&column.name);
+        }
     }
-    while !rows.is_empty() {
-        let mut bytes = 0;
-        let mut count = 0;
-        while count < rows.len()
-            && bytes < MAX_BYTES
-            && count * (6 + columns.len()) < MAX_PARAMETERS
-        {
-            bytes += rows[count].1.envelope.len();
-            count += 1;
-        }
-        // Few different sizes keep the prepared statements few.
-        let (these, later) = rows.split_at(if count > 64 { count / 64 * 64 } else { count });
-        let mut query = store.query(
-            "INSERT INTO {$messages} (_queue, _state, _position, _rank, _size, _envelope",
-            &[],
-        );
-        for name in columns.keys() {
-            query.text(", ").name(name);
-        }
-        query.text(") VALUES ").each(",", these, |query, (queue, message)| {
-            let [state, position] = message.place(now);
-            query.text("(").bind(Argument::Text(queue));
-            for number in [state, position, message.rank, message.envelope.len() as i64] {
-                query.text(",").bind(Argument::Integer(number));
-            }
-            query.text(",").bind(Argument::Bytes(&message.envelope));
-            for (name, kind) in &columns {
-                let cell = message.cells.iter().find(|cell| cell.column.name == *name);
-                query
-                    .text(",")
-                    .bind(Argument::Cell(*kind, cell.map_or(&Value::Null, |cell| &cell.value)));
-            }
-            query.text(")");
+
+    /// A row's values, in the order of those names.
+    pub fn values(&self, row: &Placed<'a>) -> impl Iterator<Item = Argument<'a>> {
+        let Placed { queue, message } = *row;
+        let [state, position] = message.place(self.now);
+        let numbers = [state, position, message.rank, message.envelope.len() as i64];
+        let cells =
+            self.columns.iter().map(|column| Argument::Cell(column.kind, message.value(column)));
+        [Argument::Text(queue)]
+            .into_iter()
+            .chain(numbers.map(Argument::Integer))
+            .chain([Argument::Bytes(&message.envelope)])
+            .chain(cells)
+    }
+
+    pub fn statement(&self, tables: &'a Tables, rows: &[Placed<'a>]) -> Query<'a> {
+        let mut query = tables.query("INSERT INTO {$messages} (", &[]);
+        self.names(&mut query);
+        query.text(") VALUES ").each(",", rows, |query, row| {
+            query
+                .text("(")
+                .each(",", self.values(row), |query, value| _ = query.bind(value))
+                .text(")");
         });
-        connection.execute(query).await?;
-        rows = later;
+        query
     }
-    Ok(())
+
+    /// Inserts the rows with as few statements as will hold them.
+    pub async fn as_values(
+        &self,
+        tables: &'a Tables,
+        connection: &mut impl Connection,
+    ) -> Result<()> {
+        let mut rows = self.rows;
+        while let [first, ..] = rows {
+            let most = rows.len().min(MAX_PARAMETERS.div_ceil(self.values(first).count()));
+            let (mut count, mut bytes) = (0, 0);
+            while count < most && bytes < MAX_BYTES {
+                bytes += rows[count].message.envelope.len();
+                count += 1;
+            }
+            // Few different sizes keep the prepared statements few.
+            let (these, later) = rows.split_at(if count > 64 { count / 64 * 64 } else { count });
+            connection.execute(self.statement(tables, these)).await?;
+            rows = later;
+        }
+        Ok(())
+    }
 }

@@ -4,8 +4,8 @@ use postrider_core::Result;
 use postrider_core::transport::{Action, Settlement};
 
 use crate::dialect::{Connection, Dialect};
-use crate::query::Argument::{Ids, Integer};
-use crate::rows::{self, Stored};
+use crate::query::Argument::{Ids, Integer, Text};
+use crate::rows::{self, Placed, Stored};
 use crate::store::Store;
 use crate::subscription::Lease;
 
@@ -56,8 +56,8 @@ impl Changes {
         let on_held = |statement, ids| {
             let mut query = store.query(statement, &[]);
             query.add(
-                " WHERE _id ?1 AND _state = 4 AND _position = ?2",
-                &[Ids(ids), Integer(lease.id)],
+                " WHERE _queue = ?3 AND _state = 4 AND _position = ?2 AND _id ?1",
+                &[Ids(ids), Integer(lease.id), Text(&lease.queue)],
             );
             query
         };
@@ -71,7 +71,7 @@ impl Changes {
                 self.copied
                     .iter()
                     .filter(|(id, _)| held.contains(id))
-                    .map(|(_, copy)| (&*lease.queue, copy)),
+                    .map(|(_, message)| Placed { queue: &lease.queue, message }),
             );
             rows::insert(store, connection, &copies).await?;
         }

@@ -191,8 +191,10 @@ impl Lease {
         let held = "SELECT _id FROM {$messages} {by_place} WHERE _queue = ?2 AND _state = 4 AND _position = ?1";
         let held = connection.numbers(store.query(held, &[Integer(id), Text(&self.queue)])).await?;
         for ids in held.chunks(8192) {
-            let release = "UPDATE {$messages} {by_id} SET _state = 2, _position = _rank, _lost = _lost + ?2 WHERE _id ?1";
-            connection.execute(store.query(release, &[Ids(ids), Integer(losses)])).await?;
+            let release = "UPDATE {$messages} {by_id} SET _state = 2, _position = _rank, _lost = _lost + ?2 \
+                WHERE _queue = ?3 AND _state = 4 AND _position = ?4 AND _id ?1";
+            let arguments = [Ids(ids), Integer(losses), Text(&self.queue), Integer(id)];
+            connection.execute(store.query(release, &arguments)).await?;
         }
         Ok(())
     }

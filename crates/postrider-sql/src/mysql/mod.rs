@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use postrider_core::transport::{Address, Transport, in_background};
+use postrider_core::transport::{Address, Transport};
 use postrider_core::{ColumnKind, Error, ErrorKind, Result};
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlRow, MySqlSslMode};
 use sqlx::{MySqlConnection, MySqlPool};
 use tokio::sync::Notify;
 
 use crate::dialect::{Access, Dialect, Syntax, driver};
-use crate::pooled::{Held, Pools, SqlPool, convert_other, pass_options};
-use crate::query::Tables;
+use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options};
 use crate::transport::SqlTransport;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -24,6 +23,7 @@ pub const SYNTAX: Syntax = Syntax {
         ("insert_new", "INSERT IGNORE INTO"),
         // Only this form of DELETE takes an index hint.
         ("from_messages", "{$messages} FROM"),
+        ("row", "_id"),
         ("skip_locked", "FOR UPDATE SKIP LOCKED"),
         ("share", "LOCK IN SHARE MODE"),
         // A scan or a filesort would lock the rows of other workers.
@@ -53,6 +53,7 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: None,
     short_locks: None,
     has_schemas: false,
+    has_partial_indexes: false,
     has_transactional_ddl: false,
     can_give_up: true,
 };
@@ -65,6 +66,13 @@ const BEGIN: &str = "SET @postrider = 0 /*M! , SESSION in_predicate_conversion_t
 /// A change of the table that has to wait blocks every queue, so it gives up soon. And a client that
 /// has frozen is dropped, which frees its locks.
 const SESSION: &str = "SET SESSION lock_wait_timeout = 2, wait_timeout = 30";
+
+const SERVER: Server<sqlx::MySql> = Server {
+    syntax: &SYNTAX,
+    session: Some(SESSION),
+    place: |options| (options.get_host(), options.get_port()),
+    convert,
+};
 
 // Ids are spelled out, so none is ever bound.
 driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: false, ids: |_| 0);
@@ -109,15 +117,9 @@ impl SqlPool for MySqlPool {
 async fn open(
     options: MySqlConnectOptions,
     users: Option<MySqlPool>,
-    mut address: Address,
+    address: Address,
 ) -> Result<SqlTransport<MySql>> {
-    let tables = Tables::read(&mut address, &SYNTAX)?;
-    address.finish()?;
-    let place =
-        format!("cannot connect to {}:{}", options.get_host().escape_debug(), options.get_port());
-    let pools = in_background(Pools::open(options, users, Some(SESSION), convert))
-        .await
-        .map_err(|error| error.context(place))?;
+    let (pools, tables) = Pools::open(options, users, address, &SERVER).await?;
     SqlTransport::open(MySql { pools, changed: Notify::new() }, tables).await
 }
 
@@ -128,7 +130,7 @@ impl Dialect for MySql {
     type Held = Held<sqlx::MySql>;
 
     async fn begin(&self, access: Access) -> Result<Self::Held> {
-        self.pools.begin(access, BEGIN).await
+        self.pools.begin(access, Some(BEGIN)).await
     }
 
     async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {

@@ -1,20 +1,22 @@
 //! PostgreSQL. Nothing depends on a session, so it works behind PgBouncer in transaction mode too.
 
+mod copy;
 mod notify;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use postrider_core::transport::{Address, Transport, in_background};
+use postrider_core::transport::{Address, Transport};
 use postrider_core::{ColumnKind, Error, ErrorKind, Result};
 use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::{PgConnection, PgPool};
 
 use self::notify::Notifier;
 use crate::dialect::{Access, Dialect, Syntax, driver};
-use crate::pooled::{Held, Pools, SqlPool, convert_other, pass_options};
+use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options};
 use crate::query::Tables;
+use crate::rows::Insertion;
 use crate::transport::SqlTransport;
 
 pub const SYNTAX: Syntax = Syntax {
@@ -29,9 +31,10 @@ pub const SYNTAX: Syntax = Syntax {
         ("lock_range", "FOR UPDATE SKIP LOCKED"),
         // Unlike FOR SHARE, this lets a renewal through.
         ("share", "FOR KEY SHARE"),
-        ("joined", "SELECT coalesce(string_agg(entry, ' '), '') FROM ("),
-        ("end_joined", ") picked"),
-        ("returning", "RETURNING _id, _rank, _lost, _envelope"),
+        // No index has the id alone.
+        ("row", "ctid"),
+        ("among", "= ANY(ARRAY("),
+        ("end_among", "))"),
         ("and_id", ", _id"),
         ("has_schema", "SELECT count(*) FROM pg_namespace WHERE nspname ="),
     ],
@@ -55,6 +58,7 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: None,
     short_locks: Some("SET LOCAL lock_timeout = '1s'"),
     has_schemas: true,
+    has_partial_indexes: true,
     has_transactional_ddl: true,
     can_give_up: true,
 };
@@ -64,6 +68,13 @@ pub const SYNTAX: Syntax = Syntax {
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL enable_seqscan = off; \
     SET LOCAL enable_bitmapscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off; \
     SET LOCAL idle_in_transaction_session_timeout = '10s'; SET LOCAL lock_timeout = '15s'";
+
+const SERVER: Server<sqlx::Postgres> = Server {
+    syntax: &SYNTAX,
+    session: None,
+    place: |options| (options.get_host(), options.get_port()),
+    convert,
+};
 
 driver!(sqlx::Postgres, PgConnection, PgRow, convert, persistent: false, ids: std::convert::identity);
 
@@ -113,15 +124,9 @@ impl SqlPool for PgPool {
 async fn open(
     options: PgConnectOptions,
     users: Option<PgPool>,
-    mut address: Address,
+    address: Address,
 ) -> Result<SqlTransport<Postgres>> {
-    let tables = Tables::read(&mut address, &SYNTAX)?;
-    address.finish()?;
-    let place =
-        format!("cannot connect to {}:{}", options.get_host().escape_debug(), options.get_port());
-    let pools = in_background(Pools::open(options, users, None, convert))
-        .await
-        .map_err(|error| error.context(place))?;
+    let (pools, tables) = Pools::open(options, users, address, &SERVER).await?;
     let notifier = Notifier::new(pools.own.clone(), &tables);
     SqlTransport::open(Postgres { pools, notifier }, tables).await
 }
@@ -133,7 +138,15 @@ impl Dialect for Postgres {
     type Held = Held<sqlx::Postgres>;
 
     async fn begin(&self, access: Access) -> Result<Self::Held> {
-        self.pools.begin(access, BEGIN).await
+        self.pools.begin(access, (access != Access::Insert).then_some(BEGIN)).await
+    }
+
+    async fn insert(
+        tables: &Tables,
+        connection: &mut PgConnection,
+        rows: Insertion<'_>,
+    ) -> Result<()> {
+        copy::insert(tables, connection, rows).await
     }
 
     async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {

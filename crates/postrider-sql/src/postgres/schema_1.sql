@@ -1,17 +1,18 @@
 CREATE TABLE {$schema} (version bigint PRIMARY KEY);
 
 -- Dead rows slow every claim, so they are vacuumed by their number and not by their share.
+-- Each index is written to by each publish and each claim, so the one that they need is the key.
 CREATE TABLE {$messages} (
-    _id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    _id bigint GENERATED ALWAYS AS IDENTITY (INCREMENT BY 4096),
     _position bigint NOT NULL,
-    _state smallint NOT NULL,
-    _rank smallint NOT NULL,
+    _state bigint NOT NULL,
+    _rank bigint NOT NULL,
+    _size bigint NOT NULL,
     _lost integer NOT NULL DEFAULT 0,
-    _size integer NOT NULL,
     _queue text COLLATE "C" NOT NULL,
-    _envelope bytea NOT NULL
+    _envelope bytea NOT NULL,
+    PRIMARY KEY (_queue, _state, _position, _id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0);
-CREATE INDEX {#messages_place} ON {$messages} (_queue, _state, _position, _id);
 
 CREATE TABLE {$leases} (id bigint PRIMARY KEY, queue text COLLATE "C" NOT NULL, expires_at bigint NOT NULL) WITH (fillfactor = 50);
 CREATE INDEX {#leases_queue} ON {$leases} (queue);

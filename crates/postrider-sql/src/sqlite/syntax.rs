@@ -11,9 +11,9 @@ pub const SYNTAX: Syntax = Syntax {
         ("now", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"),
         ("insert_new", "INSERT OR IGNORE INTO"),
         ("from_messages", "FROM"),
-        // sqlx hands over each row from another thread, so one long row is much quicker.
-        ("joined", "SELECT coalesce(group_concat(entry, ' '), '') FROM ("),
-        ("end_joined", ")"),
+        ("row", "_id"),
+        ("among", "IN ("),
+        ("end_among", ")"),
     ],
     // A name in double quotes that is no column would silently be a string.
     quote: '`',
@@ -31,6 +31,7 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
     short_locks: None,
     has_schemas: false,
+    has_partial_indexes: true,
     has_transactional_ddl: true,
     can_give_up: false,
 };

@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
+use postrider::BoxError;
 use postrider::prelude::*;
-use postrider::{BoxError, Inbox};
-use sqlx::SqlitePool;
+use postrider::sql::Transaction;
+use sqlx::{Sqlite, SqlitePool};
 
 #[derive(Message)]
 #[message(exchange = "shop", subject = "order.placed")]
@@ -16,19 +17,8 @@ struct OrderPlaced {
 }
 
 #[handler(concurrency = 1)]
-async fn book(
-    order: OrderPlaced,
-    State(pool): State<SqlitePool>,
-    inbox: State<Inbox>,
-    delivery: Delivery,
-) -> Result<(), BoxError> {
-    let mut transaction = pool.begin().await?;
-    if !inbox.admit(&delivery, &mut transaction).await? {
-        println!("order {} is booked already", order.id);
-        return Ok(());
-    }
+async fn book(order: OrderPlaced, mut transaction: Transaction<Sqlite>) -> sqlx::Result<()> {
     sqlx::query("INSERT INTO ledger VALUES (?)").bind(order.id).execute(&mut *transaction).await?;
-    transaction.commit().await?;
     println!("order {} is booked", order.id);
     Ok(())
 }
@@ -43,7 +33,7 @@ async fn main() -> Result<(), BoxError> {
         .await?;
 
     let broker = postrider::connect(std::env::args().nth(1).unwrap_or("memory://".into())).await?;
-    let ledger = broker.worker("ledger").state(pool.clone()).state(database.inbox("book"));
+    let ledger = broker.worker("ledger").state(pool.clone()).state(database.inbox("ledger"));
     let ledger = ledger.auto_subscribe().start().await?;
     let relay = database.relay(&broker).start().await?;
 
@@ -64,6 +54,7 @@ async fn main() -> Result<(), BoxError> {
     while ledger.stats().acked < 2 {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
+    println!("it arrived twice");
     relay.shutdown().await?;
     Ok(ledger.shutdown().await?)
 }

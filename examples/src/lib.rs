@@ -66,5 +66,12 @@ mod manual {
         failures: "../../docs/failures.md",
         columns: "../../docs/columns.md",
         outbox: "../../docs/outbox.md",
+        batches: "../../docs/batches.md",
+        unique: "../../docs/unique.md",
+        requests: "../../docs/requests.md",
+        health: "../../docs/health.md",
+        configuration: "../../docs/configuration.md",
+        extending: "../../docs/extending.md",
+        testing: "../../docs/testing.md",
     }
 }

@@ -27,6 +27,8 @@ fn main() -> ExitCode {
         trials.push(trial(format!("{name}::subjects"), &url, subjects_shows_each_outcome));
         trials.push(trial(format!("{name}::poison"), &url, poison_is_written_repaired_and_paid));
         trials.push(trial(format!("{name}::outbox"), &url, outbox_books_once));
+        trials.push(trial(format!("{name}::parallel"), &url, parallel_follows_its_file));
+        trials.push(trial(format!("{name}::claim_check"), &url, claim_check_carries_no_body));
         if !matches!(name, "amqp" | "redis") {
             trials.push(trial(format!("{name}::weekday"), &url, weekday_builds_each_report));
         }
@@ -55,7 +57,8 @@ fn example(name: &str) -> Command {
         std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
     assert!(program.exists(), "build the examples first: cargo build --examples");
     let mut command = Command::new(program);
-    command.kill_on_drop(true);
+    // A configuration would refuse the tests' own variables as unknown keys.
+    command.kill_on_drop(true).env_clear();
     command
 }
 
@@ -125,7 +128,37 @@ async fn outbox_books_once(url: &str) {
     let (succeeded, printed, errors) = output("outbox", &[url]).await;
     assert!(succeeded, "{errors}");
     let booked: Vec<_> = printed.lines().filter(|line| line.contains("booked")).collect();
-    assert_eq!(booked, ["order 1 is booked", "order 1 is booked already"]);
+    assert_eq!(booked, ["order 1 is booked"]);
+}
+
+async fn parallel_follows_its_file(url: &str) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &file,
+        include_str!("../parallel/postrider.toml").replace("\"memory://\"", &format!("{url:?}")),
+    )
+    .unwrap();
+    let (succeeded, printed, errors) = output("parallel", &[file.path().to_str().unwrap()]).await;
+    assert!(succeeded, "{errors}");
+    let times = |line| printed.matches(line).count();
+    for line in [
+        "flaky: rendered",
+        "flaky: complete, errors [\"archive: the archive is busy\"], final false",
+        "flaky: complete, errors [], final true",
+        "slow: timed out",
+        "reports on laptop: ready",
+    ] {
+        assert_eq!(times(line), 1, "{line}: {printed}");
+    }
+    assert_eq!(times("acme: waiting already") == 0, url.starts_with("amqp"), "{printed}");
+}
+
+async fn claim_check_carries_no_body(url: &str) {
+    let (succeeded, printed, errors) = output("claim_check", &[url]).await;
+    assert!(
+        succeeded && printed.ends_with("carried 0 bytes\nthe handler saw 9000000 pixels\n"),
+        "{printed}{errors}"
+    );
 }
 
 async fn weekday_builds_each_report(url: &str) {

@@ -10,6 +10,7 @@ mod link;
 mod message;
 mod names;
 mod publish;
+mod replies;
 mod send;
 mod settings;
 mod subscription;

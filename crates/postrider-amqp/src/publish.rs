@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postrider_core::transport::Outgoing;
+use postrider_core::transport::{Outgoing, Published};
 use postrider_core::{Destination, Error, ErrorKind, Result, Text};
 
 use crate::broker::Broker;
@@ -30,7 +30,7 @@ impl<'a> Dispatch<'a> {
         Ok(Self { broker, live, needs: HashMap::new(), probes: HashMap::new() })
     }
 
-    pub async fn publish(mut self, batch: &[Outgoing]) -> Vec<Result<()>> {
+    pub async fn publish(mut self, batch: &[Outgoing]) -> Vec<Result<Published>> {
         let mut parcels = Vec::with_capacity(batch.len());
         for outgoing in batch {
             parcels.push(self.pack(outgoing).await);
@@ -39,7 +39,7 @@ impl<'a> Dispatch<'a> {
             fate?,
             &outgoing.way().destination,
         ) {
-            (Fate::Stored, _) => Ok(()),
+            (Fate::Stored, _) => Ok(Published::Stored),
             (Fate::Returned, Destination::Exchange(_)) if outgoing.delay.is_zero() => {
                 outgoing.unrouted()
             }

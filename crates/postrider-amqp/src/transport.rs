@@ -4,11 +4,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postrider_core::Result;
 use postrider_core::transport::{
-    Admin, Capabilities, Outgoing, QueueSpec, Subscription, Transport, in_background,
+    Admin, Capabilities, Outgoing, Published, QueueSpec, ReplyQueue, Subscription, Transport,
+    in_background,
 };
 
 use crate::broker::Broker;
 use crate::publish::Dispatch;
+use crate::replies::{self, AmqpReplyQueue};
 use crate::subscription::AmqpSubscription;
 
 pub struct AmqpTransport(pub Arc<Broker>);
@@ -20,6 +22,7 @@ impl Transport for AmqpTransport {
         capabilities.durable = true;
         capabilities.exchanges = true;
         capabilities.priorities = true;
+        capabilities.replies = true;
         capabilities
     }
 
@@ -33,13 +36,21 @@ impl Transport for AmqpTransport {
         Ok(())
     }
 
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
         Ok(Dispatch::new(&self.0).await?.publish(batch).await)
     }
 
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
         let opening = AmqpSubscription::open(self.0.clone(), queue.clone(), lease);
         Ok(Box::new(in_background(opening).await?))
+    }
+
+    async fn open_replies(&self, address: &str) -> Result<Box<dyn ReplyQueue>> {
+        Ok(Box::new(in_background(AmqpReplyQueue::open(self.0.clone(), address.into())).await?))
+    }
+
+    async fn reply(&self, batch: &[Outgoing]) -> Result<()> {
+        replies::reply(&self.0, batch).await
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

@@ -7,11 +7,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider::transport::{
-    Action, Admin, Capabilities, Condition, Demand, Incoming, Outgoing, QueueSpec, Settlement,
-    Subscription, Transport,
+    Action, Admin, Capabilities, Condition, Demand, Incoming, Outgoing, Published, QueueSpec,
+    ReplyQueue, Settlement, Subscription, Transport, Window,
 };
 use postrider::{Bus, Error, Result, UnixMillis};
 use tokio::sync::watch;
+
+use crate::cases::explode;
 
 /// A way to break a transport, which the suite must notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,16 @@ pub enum Line {
     Deaf,
 }
 
+/// What can go wrong inside a transport's own code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wedge {
+    ReceiveHangs,
+    ReceivePanics,
+    SettlePanics,
+    /// The subscription never says that there are messages.
+    WaitHangs,
+}
+
 type Inner = Arc<Mutex<Option<Arc<dyn Subscription>>>>;
 
 #[derive(Clone)]
@@ -60,6 +72,7 @@ struct Shared {
     defect: Option<Defect>,
     line: watch::Sender<Line>,
     subscriptions: Mutex<Vec<Inner>>,
+    wedge: Mutex<Option<Wedge>>,
     publishes: AtomicUsize,
     received: AtomicUsize,
     refusals: AtomicUsize,
@@ -77,13 +90,14 @@ impl Tap {
     }
 
     fn new(bus: &Bus, defect: Option<Defect>) -> Self {
-        let (subscriptions, publishes, received, refusals) = Default::default();
+        let (subscriptions, wedge, publishes, received, refusals) = Default::default();
         let (transport, line) = (bus.transport().clone(), watch::Sender::new(Line::Open));
         Self(Arc::new(Shared {
             transport,
             defect,
             line,
             subscriptions,
+            wedge,
             publishes,
             received,
             refusals,
@@ -92,6 +106,11 @@ impl Tap {
 
     pub fn set(&self, line: Line) {
         self.0.line.send_replace(line);
+    }
+
+    /// It strikes once, at the next such call; but `WaitHangs` lasts.
+    pub fn wedge(&self, wedge: Wedge) {
+        *self.0.wedge.lock() = Some(wedge);
     }
 
     /// To the server, this looks as if the process had died.
@@ -125,6 +144,10 @@ impl Tap {
         }
     }
 
+    fn strikes(&self, wedge: Wedge) -> bool {
+        self.0.wedge.lock().take_if(|set| *set == wedge).is_some()
+    }
+
     fn has(&self, defect: Defect) -> bool {
         self.0.defect == Some(defect)
     }
@@ -145,7 +168,7 @@ impl Transport for Tap {
         self.0.transport.declare(queues).await
     }
 
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
         self.0.publishes.fetch_add(1, Ordering::SeqCst);
         let line = self.pass().await?;
         let mut batch = batch.to_vec();
@@ -165,6 +188,16 @@ impl Transport for Tap {
             Arc::new(Mutex::new(Some(self.0.transport.subscribe(queue, lease).await?.into())));
         self.0.subscriptions.lock().push(Arc::clone(&inner));
         Ok(Box::new(Tapped { tap: self.clone(), inner }))
+    }
+
+    async fn open_replies(&self, address: &str) -> Result<Box<dyn ReplyQueue>> {
+        self.pass().await?;
+        self.0.transport.open_replies(address).await
+    }
+
+    async fn reply(&self, batch: &[Outgoing]) -> Result<()> {
+        self.pass().await?;
+        self.0.transport.reply(batch).await
     }
 
     fn admin(&self) -> Option<&dyn Admin> {
@@ -188,6 +221,9 @@ impl Tapped {
 #[async_trait]
 impl Subscription for Tapped {
     async fn wait(&self) -> Result<()> {
+        if *self.tap.0.wedge.lock() == Some(Wedge::WaitHangs) {
+            return std::future::pending().await;
+        }
         let mut line = self.tap.0.line.subscribe();
         let inner = self.pass().await?;
         tokio::select! {
@@ -199,6 +235,12 @@ impl Subscription for Tapped {
     async fn receive(&self, demand: Demand) -> Result<Vec<Incoming>> {
         let mut messages = self.pass().await?.receive(demand).await?;
         self.tap.0.received.fetch_add(messages.len(), Ordering::SeqCst);
+        if !messages.is_empty() && self.tap.strikes(Wedge::ReceiveHangs) {
+            return std::future::pending().await;
+        }
+        if !messages.is_empty() && self.tap.strikes(Wedge::ReceivePanics) {
+            explode("in the transport");
+        }
         if self.tap.has(Defect::DeliversTwice) {
             let again =
                 |first: &Incoming| Incoming::new(first.tag, first.lost, first.envelope.clone());
@@ -215,11 +257,14 @@ impl Subscription for Tapped {
         self.pass().await?.set_filter(condition).await
     }
 
-    async fn set_window(&self, messages: usize) -> Result<()> {
-        self.pass().await?.set_window(messages).await
+    async fn set_window(&self, window: Window) -> Result<()> {
+        self.pass().await?.set_window(window).await
     }
 
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()> {
+        if self.tap.strikes(Wedge::SettlePanics) {
+            explode("in the transport");
+        }
         batch.retain_mut(|Settlement { action, .. }| {
             match action {
                 Action::Ack if self.tap.has(Defect::DropsAcks) => return false,

@@ -33,6 +33,10 @@ pub enum ErrorKind {
     Refused,
     /// A subscription's lease has ended, and its messages have gone back to the queue.
     LeaseLost,
+    /// The handler of a request failed, or a middleware refused the publish.
+    Failed,
+    /// No reply to a request came in time.
+    TimedOut,
     /// The bus was closed.
     Closed,
 }

@@ -3,6 +3,7 @@
 //! Programs depend on the `postrider` crate. A transport depends on this one alone, and starts at
 //! [`transport::Transport`].
 
+pub mod codec;
 mod column;
 mod envelope;
 mod error;
@@ -19,7 +20,9 @@ pub use envelope::{
 };
 pub use error::{BoxError, DecodeError, Error, ErrorKind, Result};
 pub use header::{HeaderValue, Headers, Value};
-pub use message::{DefaultRoute, Description, Json, Message, RawMessage};
+pub use message::{
+    DefaultRoute, Description, Fingerprint, Fingerprinter, Json, Message, RawMessage, Request,
+};
 pub use postrider_syntax::name::is_reserved_header;
 pub use uuid::Uuid;
 
@@ -32,6 +35,7 @@ pub mod __private {
     pub use postrider_syntax::subject::can_match;
     pub use serde;
 
+    pub use crate::Fingerprinter;
     pub use crate::header::HeaderValue;
     pub use crate::header::fields::*;
     pub use crate::message::body::{SerializeBody, read_body, read_empty_body, write_body};

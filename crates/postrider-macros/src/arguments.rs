@@ -2,10 +2,11 @@
 
 use postrider_syntax::unknown;
 use proc_macro2::TokenStream;
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream, Parser};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, ExprLit, Ident, Lit, LitStr, Meta, Path, Token};
+use syn::{Attribute, Expr, ExprLit, Ident, Lit, LitStr, Meta, Path, Token, Type};
 
 use crate::mistakes::Mistakes;
 
@@ -27,7 +28,14 @@ impl Parse for Argument {
             return input.parse().map(Self::Bare);
         }
         let key = Ident::parse_any(input)?;
-        let value = input.parse::<Option<Token![=]>>()?.map(|_| input.parse()).transpose()?;
+        // A type such as `Page<Order>` is no expression.
+        let read = |_| match key == "reply" {
+            true => {
+                input.parse::<Type>().map(|ty| Box::new(Expr::Verbatim(ty.into_token_stream())))
+            }
+            false => input.parse(),
+        };
+        let value = input.parse::<Option<Token![=]>>()?.map(read).transpose()?;
         Ok(Self::Named(key, value))
     }
 }
@@ -101,6 +109,11 @@ impl<'a> Arguments<'a> {
     pub fn path(&mut self, key: &'static str) -> Option<Path> {
         let value = self.expression(key)?;
         self.as_path(value)
+    }
+
+    pub fn type_name(&mut self, key: &'static str) -> Option<Type> {
+        let value = self.expression(key)?;
+        self.mistakes.keep(syn::parse2(value.into_token_stream()))
     }
 
     /// A path, bare or in quotes as serde has it.

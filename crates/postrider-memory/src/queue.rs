@@ -1,10 +1,10 @@
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use postrider_core::Envelope;
-use postrider_core::transport::{Lane, QueueCounts};
+use postrider_core::transport::{Lane, Outgoing, QueueCounts};
+use postrider_core::{Envelope, Fingerprint, UnixMillis};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -27,9 +27,10 @@ impl SharedQueue {
     }
 
     /// Changes the queue, and wakes those who wait on it.
-    pub fn change(&self, change: impl FnOnce(&mut Queue)) {
-        change(&mut self.lock());
+    pub fn change<T>(&self, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let result = change(&mut self.lock());
         self.changed.notify_waiters();
+        result
     }
 }
 
@@ -39,6 +40,7 @@ pub struct Entry {
     pub lane: Lane,
     pub lost: u32,
     pub envelope: Box<Envelope>,
+    pub unique: Option<Fingerprint>,
 }
 
 type Waiting = BTreeMap<(Reverse<u8>, u64), Entry>;
@@ -49,15 +51,48 @@ pub struct Queue {
     suspects: Waiting,
     delayed: BTreeMap<(Instant, u64), Entry>,
     arrivals: u64,
+    /// The unique messages that have not been received, each by its number and with its expiry.
+    unique: HashMap<Fingerprint, (u64, Option<UnixMillis>)>,
     pub running: u64,
     pub dead: Vec<Envelope>,
 }
 
 impl Queue {
-    pub fn add(&mut self, envelope: Envelope, delay: Duration) {
+    /// Returns whether it was stored.
+    pub fn publish(&mut self, message: &Outgoing, now: UnixMillis) -> bool {
+        if let Some(fingerprint) = message.unique {
+            if self
+                .unique
+                .get(&fingerprint)
+                .is_some_and(|(_, until)| until.is_none_or(|until| until > now))
+            {
+                return false;
+            }
+            self.unique.insert(fingerprint, (self.arrivals + 1, message.envelope.expires_at()));
+        }
+        self.add(message.envelope.clone(), message.delay, message.unique);
+        true
+    }
+
+    pub fn note_received(&mut self, entry: &Entry) {
+        self.running += 1;
+        let is_holder = |key: &Fingerprint| {
+            self.unique.get(key).is_some_and(|(number, _)| *number == entry.number)
+        };
+        if let Some(fingerprint) = entry.unique.filter(is_holder) {
+            self.unique.remove(&fingerprint);
+        }
+    }
+
+    pub fn add(&mut self, envelope: Envelope, delay: Duration, unique: Option<Fingerprint>) {
         self.arrivals += 1;
-        let entry =
-            Entry { number: self.arrivals, lane: Lane::Main, lost: 0, envelope: envelope.into() };
+        let entry = Entry {
+            number: self.arrivals,
+            lane: Lane::Main,
+            lost: 0,
+            envelope: envelope.into(),
+            unique,
+        };
         if delay.is_zero() {
             self.put(entry);
         } else {
@@ -75,6 +110,11 @@ impl Queue {
             Lane::Main => &mut self.ready,
             Lane::Suspect => &mut self.suspects,
         }
+    }
+
+    /// Those that are ready, suspect or delayed.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.ready.values().chain(self.suspects.values()).chain(self.delayed.values())
     }
 
     pub fn next_due(&self) -> Option<Instant> {

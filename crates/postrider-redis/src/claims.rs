@@ -79,9 +79,9 @@ impl Changes<'_> {
                     Action::Release | Action::Ack => ("release", 0, None),
                 };
                 let mut entry = Vec::new();
-                envelope
-                    .iter()
-                    .for_each(|envelope| keys::write_entry(envelope, kind == "delay", &mut entry));
+                envelope.iter().for_each(|envelope| {
+                    keys::write_entry(envelope, kind == "delay", None, &mut entry)
+                });
                 call.arg(index + 1).arg(kind).arg(number).arg(&entry[..]);
             }
         }

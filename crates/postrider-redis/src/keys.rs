@@ -1,7 +1,8 @@
 //! The names of keys, and the form of what is in them.
 
+use bytes::Buf;
 use postrider_core::transport::Namespace;
-use postrider_core::{Bytes, Envelope, Uuid};
+use postrider_core::{Bytes, Envelope, Fingerprint, Uuid};
 
 /// The version of the layout. It is in each key's name, and the key `LAYOUT` has the newest in use.
 pub const VERSION: u32 = 1;
@@ -12,6 +13,12 @@ const LOST: &[u8] = b"\0lost";
 
 /// Starts a delayed entry, and is followed by a digit for the rank and 16 bytes that make it unique.
 const DUE: &[u8] = b"\0due";
+
+/// Starts a unique message's entry. Its fingerprint follows, and then what its key holds: 15 digits
+/// for when it expires, and 8 bytes that tell it from an equal message.
+const ONE: &[u8] = b"\0one";
+const ONE_BYTES: usize = ONE.len() + 16 + 15 + 8;
+const NEVER: u64 = 999_999_999_999_999;
 
 pub fn bindings(namespace: &Namespace) -> String {
     format!("postrider:{VERSION}:bindings:{}", namespace.qualify(""))
@@ -40,7 +47,7 @@ impl QueueKeys {
 
     /// All of them, in the order that `queue.lua` expects.
     pub fn all(&self) -> Vec<String> {
-        let others = ["suspects", "delayed", "dead", "leases", "claims", "held", "sizes"];
+        let others = ["suspects", "delayed", "dead", "leases", "claims", "held", "sizes", "unique"];
         (0..=Envelope::TOP_RANK)
             .map(|rank| self.ready(rank))
             .chain(others.map(|part| self.get(part)))
@@ -49,20 +56,37 @@ impl QueueKeys {
 }
 
 /// Appends the entry for an envelope: for a list, or for the sorted set if it `is_delayed`.
-pub fn write_entry(envelope: &Envelope, is_delayed: bool, buffer: &mut Vec<u8>) {
+pub fn write_entry(
+    envelope: &Envelope,
+    is_delayed: bool,
+    unique: Option<Fingerprint>,
+    buffer: &mut Vec<u8>,
+) {
     if is_delayed {
         buffer.extend_from_slice(DUE);
         buffer.push(b'0' + envelope.rank());
         // These ids rise, so messages that fall due together keep their order.
         buffer.extend_from_slice(Uuid::now_v7().as_bytes());
     }
+    if let Some(Fingerprint(key)) = unique {
+        let until = envelope.expires_at().map_or(NEVER, |until| until.0.min(NEVER));
+        let parts = [ONE, &key, format!("{until:015}").as_bytes(), &Uuid::now_v7().as_bytes()[8..]]
+            .concat();
+        buffer.extend(parts);
+    }
     envelope.write_to(buffer);
 }
 
 /// How often a list's entry was lost, and its envelope's bytes.
 pub fn read_entry(entry: Vec<u8>) -> (u32, Bytes) {
-    match entry.strip_prefix(LOST) {
-        Some(&[lost, ..]) => (lost.into(), Bytes::from(entry).slice(LOST.len() + 1..)),
-        _ => (0, entry.into()),
+    let (lost, mut start) = match entry.strip_prefix(LOST) {
+        Some(&[lost, ..]) => (lost.into(), LOST.len() + 1),
+        _ => (0, 0),
+    };
+    if entry[start..].starts_with(ONE) && entry.len() > start + ONE_BYTES {
+        start += ONE_BYTES;
     }
+    let mut entry = Bytes::from(entry);
+    entry.advance(start);
+    (lost, entry)
 }

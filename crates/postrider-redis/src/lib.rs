@@ -10,6 +10,7 @@ mod health;
 mod keys;
 mod link;
 mod publish;
+mod replies;
 mod scripts;
 mod settings;
 mod subscription;

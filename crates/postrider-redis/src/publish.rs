@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use postrider_core::transport::{Binding, Outgoing, Router};
+use postrider_core::transport::{Binding, Outgoing, Published, Router};
 use postrider_core::{Destination, Error, Result, Text, UnixMillis};
 
 use crate::keys::{self, QueueKeys};
@@ -50,10 +50,13 @@ struct Load<'a> {
     buffer: Vec<u8>,
     entries: Vec<Range<usize>>,
     groups: Groups<'a>,
-    results: Vec<Result<()>>,
+    results: Vec<Result<Published>>,
+    /// How many copies of each message there are, less those that were skipped.
+    copies: Vec<usize>,
+    has_unique: bool,
 }
 
-pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
     let is_direct =
         batch.iter().all(|message| matches!(message.way().destination, Destination::Queue(_)));
     let mut bindings = shared.bindings.lock().clone();
@@ -69,7 +72,8 @@ pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<(
             load.store(shared, &load.groups, (!is_direct).then_some(&bindings.version)).await
         };
         let failure = match stored {
-            Ok(Stored::Done) => {
+            Ok(Stored::Done(skipped)) => {
+                load.note_skipped(skipped);
                 results.append(&mut load.results);
                 continue;
             }
@@ -113,7 +117,8 @@ async fn refresh(shared: &Shared, known: Arc<Bindings>) -> Result<Arc<Bindings>>
 }
 
 enum Stored {
-    Done,
+    /// With the index of a message for each copy that was skipped.
+    Done(Vec<usize>),
     /// The bindings had changed, so nothing was stored.
     Stale,
 }
@@ -123,15 +128,27 @@ impl<'a> Load<'a> {
     fn of(messages: &'a [Outgoing], router: &'a Router) -> Self {
         let buffer =
             Vec::with_capacity(messages.iter().map(|message| message.envelope.size()).sum());
-        let mut load =
-            Self { buffer, entries: Vec::new(), groups: Groups::new(), results: Vec::new() };
+        let mut load = Self {
+            buffer,
+            entries: Vec::new(),
+            groups: Groups::new(),
+            results: Vec::new(),
+            copies: Vec::new(),
+            has_unique: false,
+        };
         let (mut copies, mut bytes) = (0, 0);
         for (index, message) in messages.iter().enumerate() {
             let (start, delay) = (load.buffer.len(), UnixMillis::count(message.delay));
-            keys::write_entry(&message.envelope, delay > 0, &mut load.buffer);
+            keys::write_entry(&message.envelope, delay > 0, message.unique, &mut load.buffer);
+            load.has_unique |= message.unique.is_some();
             load.entries.push(start..load.buffer.len());
             let queues = router.queues(message.way());
-            load.results.push(if queues.is_empty() { message.unrouted() } else { Ok(()) });
+            load.results.push(if queues.is_empty() {
+                message.unrouted()
+            } else {
+                Ok(Published::Stored)
+            });
+            load.copies.push(queues.len());
             copies += queues.len();
             bytes += queues.len() * (load.buffer.len() - start);
             for queue in queues {
@@ -144,14 +161,22 @@ impl<'a> Load<'a> {
         load
     }
 
+    fn note_skipped(&mut self, skipped: Vec<usize>) {
+        for index in skipped {
+            self.copies[index] -= 1;
+            if self.copies[index] == 0 {
+                self.results[index] = Ok(Published::Duplicate);
+            }
+        }
+    }
+
     /// A message fails if any of its copies does, and may then be in its other queues.
     async fn store_by_queue(&mut self, shared: &Shared, messages: &[Outgoing]) -> Stored {
         let copy =
             |queue: &Text, index: usize| (queue.clone(), messages[index].envelope.to_bytes());
-        let (mut queues, mut copies, mut done) =
-            (BTreeMap::<_, Groups>::new(), vec![0; self.entries.len()], Vec::new());
+        let (mut queues, mut done, mut skipped) =
+            (BTreeMap::<_, Groups>::new(), Vec::new(), Vec::new());
         for (key, mut indices) in std::mem::take(&mut self.groups) {
-            indices.iter().for_each(|index| copies[*index] += 1);
             let mut earlier = shared.partly_stored.0.lock();
             let was_stored = |index: &mut usize| {
                 !earlier.is_empty() && earlier.remove(&copy(key.0, *index)).is_some()
@@ -166,18 +191,21 @@ impl<'a> Load<'a> {
             for &index in groups.values().flatten() {
                 match &stored {
                     Ok(_) => done.push((*queue, index)),
-                    Err(error) if copies[index] > 1 => {
+                    Err(error) if self.copies[index] > 1 => {
                         self.results[index] = Err(error.clone().with_unknown_outcome())
                     }
                     Err(error) => self.results[index] = Err(error.clone()),
                 }
+            }
+            if let Ok(Stored::Done(indices)) = stored {
+                skipped.extend(indices);
             }
         }
         let mut earlier = shared.partly_stored.0.lock();
         earlier.retain(|_, since| since.elapsed() < REMEMBER_FOR);
         let unfinished = done.into_iter().filter(|(_, index)| self.results[*index].is_err());
         earlier.extend(unfinished.map(|(queue, index)| (copy(queue, index), Instant::now())));
-        Stored::Done
+        Stored::Done(skipped)
     }
 
     async fn store(
@@ -190,30 +218,38 @@ impl<'a> Load<'a> {
         let queues: Vec<_> =
             groups.keys().map(|(queue, ..)| QueueKeys::new(namespace, queue)).collect();
         let keys = groups.keys().zip(&queues).flat_map(|(&(_, rank, delay), queue)| {
-            [if delay > 0 { queue.get("delayed") } else { queue.ready(rank) }, queue.get("sizes")]
+            [
+                if delay > 0 { queue.get("delayed") } else { queue.ready(rank) },
+                queue.get("sizes"),
+                queue.get("unique"),
+            ]
         });
         let keys: Vec<_> = keys.chain(version.map(|_| keys::bindings(namespace))).collect();
         let mut call = PUBLISH.call(&keys);
-        call.arg(version.map_or("", String::as_str));
+        call.arg(version.map_or("", String::as_str)).arg(UnixMillis::now().0);
         for (((_, _, delay), indices), queue) in groups.iter().zip(&queues) {
             let entries = indices.iter().map(|index| &self.buffer[self.entries[*index].clone()]);
             call.arg(&queue.prefix)
                 .arg(delay)
                 .arg(entries.clone().map(<[u8]>::len).max())
+                .arg(self.has_unique)
                 .arg(indices.len());
             for entry in entries {
                 call.arg(entry);
             }
         }
         let tag = queues.first().map_or("", |queue| &queue.prefix);
-        let (answer, node): (String, _) =
+        let ((answer, skipped), node): ((String, Vec<usize>), _) =
             shared.publisher.call_on(tag, &call, Some(&PUBLISH)).await?;
         match &*answer {
             "stale" => return Ok(Stored::Stale),
             "unheard" => warn_of_channels(),
             _ => {}
         }
-        shared.publisher.await_replicas(&node).await.map(|()| Stored::Done)
+        let sent: Vec<_> = groups.values().flatten().filter(|_| !skipped.is_empty()).collect();
+        let skipped =
+            skipped.into_iter().filter_map(|place| sent.get(place).map(|index| **index)).collect();
+        shared.publisher.await_replicas(&node).await.map(|()| Stored::Done(skipped))
     }
 }
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Admin, Capabilities, Outage, Outgoing, QueueSpec, Subscription, Transport,
+    Admin, Capabilities, Outage, Outgoing, Published, QueueSpec, ReplyQueue, Subscription,
+    Transport,
 };
 use postrider_core::{Error, ErrorKind, Result, Uuid};
 
 use crate::bells::Bells;
 use crate::link::Link;
 use crate::publish::{Bindings, PartlyStored, publish};
+use crate::replies::{self, RedisReplyQueue};
 use crate::settings::Settings;
 use crate::subscription::RedisSubscription;
 use crate::{keys, scripts};
@@ -93,6 +95,8 @@ impl Transport for RedisTransport {
         capabilities.timed_leases = true;
         capabilities.exchanges = true;
         capabilities.priorities = true;
+        capabilities.unique = true;
+        capabilities.replies = true;
         capabilities
     }
 
@@ -102,12 +106,20 @@ impl Transport for RedisTransport {
         self.0.bind(&self.0.consumer, queues).await
     }
 
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
         publish(&self.0, batch).await
     }
 
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
         Ok(Box::new(RedisSubscription::open(self.0.clone(), queue, lease).await?))
+    }
+
+    async fn open_replies(&self, address: &str) -> Result<Box<dyn ReplyQueue>> {
+        Ok(Box::new(RedisReplyQueue::open(self.0.clone(), address)?))
+    }
+
+    async fn reply(&self, batch: &[Outgoing]) -> Result<()> {
+        replies::reply(&self.0, batch).await
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

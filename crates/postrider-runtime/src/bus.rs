@@ -2,15 +2,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use postrider_core::codec::{Codec, Codecs, Encoding};
 use postrider_core::transport::{self, Capabilities, QueueCounts, Transport};
-use postrider_core::{Envelope, Error, ErrorKind, Message, Result, limits};
+use postrider_core::{DecodeError, Envelope, Error, ErrorKind, Message, Request, Result};
 use postrider_syntax::name::check_queue;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::backoff::patiently;
-use crate::publish::{Gatherer, Publish, PublishAll};
+use crate::middleware::AnyMiddleware;
+use crate::publish::{Cargo, Draft, Gatherer, Publish, PublishAll};
+use crate::request::{Callers, PendingReply};
 use crate::worker::WorkerBuilder;
+use crate::{Config, Middleware};
 
 /// A connection to a broker, through which messages are published and workers are started.
 ///
@@ -18,15 +22,25 @@ use crate::worker::WorkerBuilder;
 #[derive(Clone)]
 pub struct Bus {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) max_body_bytes: usize,
+    pub(crate) setup: Arc<Setup>,
     pub(crate) publish_timeout: Duration,
     pub(crate) is_outbox: bool,
+}
+
+/// What can differ between the clones of a bus, and seldom does.
+#[derive(Clone, Default)]
+pub(crate) struct Setup {
+    pub codecs: Codecs,
+    pub middleware: Vec<Arc<dyn AnyMiddleware>>,
+    pub config: Config,
 }
 
 pub(crate) struct Shared {
     pub transport: Arc<dyn Transport>,
     pub capabilities: Capabilities,
     pub gatherer: Arc<Gatherer>,
+    pub reply_gatherer: Arc<Gatherer>,
+    pub callers: Callers,
     /// Tells the workers to shut down.
     pub closing: CancellationToken,
     pub workers: TaskTracker,
@@ -38,14 +52,16 @@ impl Bus {
         let transport: Arc<dyn Transport> = Arc::new(transport);
         let shared = Shared {
             capabilities: transport.capabilities(),
-            gatherer: Arc::new(Gatherer::new(transport.clone())),
+            gatherer: Gatherer::new(transport.clone(), Cargo::Messages),
+            reply_gatherer: Gatherer::new(transport.clone(), Cargo::Replies),
+            callers: Callers::default(),
             transport,
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
         };
         Self {
             shared: Arc::new(shared),
-            max_body_bytes: limits::BODY_BYTES,
+            setup: Arc::default(),
             publish_timeout: Duration::from_secs(30),
             is_outbox: false,
         }
@@ -55,7 +71,37 @@ impl Bus {
     /// 8 MiB.
     #[must_use]
     pub fn max_body_bytes(mut self, bytes: usize) -> Self {
-        self.max_body_bytes = bytes;
+        Arc::make_mut(&mut self.setup).codecs.max_body_bytes = bytes;
+        self
+    }
+
+    /// Adds the codec for the messages that have this `ContentType`.
+    #[must_use]
+    pub fn codec(mut self, content_type: &str, codec: impl Codec) -> Self {
+        Arc::make_mut(&mut self.setup).codecs.add_codec(content_type, codec);
+        self
+    }
+
+    /// Adds the encoding for the messages that have this name in their `ContentEncoding`.
+    #[must_use]
+    pub fn encoding(mut self, name: &str, encoding: impl Encoding) -> Self {
+        Arc::make_mut(&mut self.setup).codecs.add_encoding(name, encoding);
+        self
+    }
+
+    /// Adds a middleware, for this bus's publishes and for the workers that are then built on it.
+    /// The first to be added is the outermost.
+    #[must_use]
+    pub fn middleware(mut self, middleware: impl Middleware) -> Self {
+        Arc::make_mut(&mut self.setup).middleware.push(Arc::new(middleware));
+        self
+    }
+
+    /// Has the workers that are then built on it follow `config`. Its URL and namespace are not
+    /// used here: they are for `connect_with`.
+    #[must_use]
+    pub fn configure(mut self, config: &Config) -> Self {
+        Arc::make_mut(&mut self.setup).config = config.clone();
         self
     }
 
@@ -86,9 +132,23 @@ impl Bus {
     /// Sends a poison message or a dead letter again, to `queue` and to no other.
     ///
     /// It keeps its id, headers, properties and original route. Its attempts and its expiration
-    /// start anew, though handlers that had succeeded are not run again. The original is not removed.
+    /// start anew, though handlers that had succeeded are not run again. The original is not removed,
+    /// and no middleware runs.
     pub fn republish(&self, queue: impl Into<String>, envelope: &Envelope) -> Publish {
-        Publish::again(self, queue.into(), envelope)
+        Publish::of(
+            Some(self.without_middleware()),
+            vec![Ok(Draft::again(queue.into().into(), envelope))],
+        )
+    }
+
+    /// Encodes a request now. Awaiting it sends it, and yields its handler's reply.
+    pub fn request<M: Request>(&self, request: &M) -> PendingReply<M::Reply> {
+        PendingReply::new(self, request)
+    }
+
+    /// Decodes a stored message, such as a dead letter, with this bus's codecs.
+    pub fn decode<M: Message>(&self, envelope: &Envelope) -> Result<M, DecodeError> {
+        M::decode_with(envelope, &self.setup.codecs)
     }
 
     /// Starts to build a worker. Workers with one name share their messages; for an exchange's
@@ -116,7 +176,17 @@ impl Bus {
         self.shared.workers.close();
         self.shared.workers.wait().await;
         self.shared.gatherer.close().await;
+        self.shared.reply_gatherer.close().await;
         self.shared.transport.close().await;
+    }
+
+    /// For a message that has been through the middleware once, or is none of its business.
+    pub(crate) fn without_middleware(&self) -> Self {
+        let mut bare = self.clone();
+        if !bare.setup.middleware.is_empty() {
+            Arc::make_mut(&mut bare.setup).middleware.clear();
+        }
+        bare
     }
 }
 

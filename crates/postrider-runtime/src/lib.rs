@@ -4,30 +4,37 @@
 
 mod backoff;
 mod bus;
+mod config;
+mod guard;
 mod handler;
+mod middleware;
 mod outbox;
 mod poison;
 mod publish;
 mod report;
+mod request;
 mod retry;
 mod worker;
 
+pub use self::config::{Config, QueueConfig, RetryConfig};
 pub use bus::{Admin, Bus};
 pub use handler::{
-    Argument, Completion, Consumer, Delivery, Handler, HandlerError, IntoFilter, IntoOutcome,
-    Outcome, State,
+    Argument, Batch, Completion, Consumer, Delivery, Handler, HandlerError, IntoFilter,
+    IntoOutcome, IntoOutcomes, IntoReply, Outcome, State,
 };
+pub use middleware::{Handling, Middleware, Publishing};
 pub use outbox::Inbox;
 pub use poison::{Poison, PoisonAction, PoisonHandler, PoisonToDirectory};
 pub use publish::{Publish, PublishAll, Receipt};
 pub use report::{ErrorAction, ErrorReport, ReportedMessage};
+pub use request::PendingReply;
 pub use retry::Retry;
-pub use worker::{Stats, Worker, WorkerBuilder};
+pub use worker::{ConsumerHealth, Health, Stats, Status, Worker, WorkerBuilder, WorkerHandle};
 
 /// What generated code calls. Not for use by hand.
 #[doc(hidden)]
 pub mod __private {
     pub use inventory;
 
-    pub use crate::handler::Registration;
+    pub use crate::handler::{Annotated, Call, Input, LACKS_REPLY, Need, Registration, Verdict};
 }

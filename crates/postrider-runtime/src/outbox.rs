@@ -4,13 +4,50 @@ use std::any::Any;
 use std::ops::DerefMut;
 use std::time::Duration;
 
-use postrider_core::transport::Transactions;
-use postrider_core::{Error, ErrorKind, RawMessage, Result};
+use postrider_core::transport::{Outgoing, Transactions};
+use postrider_core::{
+    Destination, Envelope, Error, ErrorKind, Fingerprint, RawMessage, Result, Route, Text,
+};
 
+use crate::publish::Draft;
 use crate::{Bus, Consumer, Delivery, Outcome, Publish, Retry, WorkerBuilder};
 
+/// The name of a relay's worker.
+pub(crate) const RELAY: &str = "relay";
+
 /// The queue in which an outbox's messages wait for the relay.
-pub(crate) const OUTBOX_QUEUE: &str = "postrider-outbox";
+pub(crate) const QUEUE: &str = "postrider-outbox";
+
+/// What a relay needs to know besides the envelope: `u` to allow it unrouted, `p` if it is
+/// prioritized, and after `=` a unique message's fingerprint.
+pub(crate) const HEADER: &str = "postrider-outbox";
+
+/// Sends a message to the outbox, with a note of how its publisher meant it.
+pub(crate) fn divert(message: &mut Outgoing) {
+    if message.detour.is_some() {
+        return;
+    }
+    let flags = [(message.allow_unrouted, 'u'), (message.prioritized, 'p')];
+    let mut note: String =
+        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
+    note.extend(message.unique.take().map(|key| format!("={:032x}", u128::from_be_bytes(key.0))));
+    message.envelope.headers.insert(HEADER, note);
+    let destination = Destination::Queue(Text::from_static(QUEUE));
+    message.detour = Some(Box::new(Route { destination, subject: Text::new() }));
+}
+
+/// A message from the outbox, as its publisher meant it.
+fn restore(envelope: &Envelope) -> Draft {
+    let note = envelope.headers.text(HEADER).unwrap_or_default();
+    let (flags, key) = note.split_once('=').unwrap_or((note, ""));
+    let mut message = Outgoing::default();
+    message.envelope = envelope.clone();
+    message.envelope.history = None;
+    message.envelope.headers.remove(HEADER);
+    (message.allow_unrouted, message.prioritized) = (flags.contains('u'), flags.contains('p'));
+    message.unique = u128::from_str_radix(key, 16).ok().map(|key| Fingerprint(key.to_be_bytes()));
+    Draft::as_it_is(message)
+}
 
 impl Bus {
     /// A clone of this bus whose messages are meant for another one. They wait, with their routes,
@@ -26,9 +63,9 @@ impl Bus {
     /// It waits out an outage of the target for as long as that lasts. A message that the target
     /// refuses is retried by the default policy, and then becomes a dead letter of the outbox.
     pub fn relay(&self, target: &Bus) -> WorkerBuilder {
-        let target = target.clone();
+        let target = target.without_middleware();
         let forward = move |_: RawMessage, delivery: Delivery| async move {
-            match Publish::forward(&target, delivery.envelope()).await {
+            match <Publish>::of(Some(target), vec![Ok(restore(delivery.envelope()))]).await {
                 Ok(_) => Ok(Outcome::Ack),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Closed) =>
@@ -39,8 +76,8 @@ impl Bus {
                 Err(error) => Err(error),
             }
         };
-        let consumer = Consumer::new().queue(OUTBOX_QUEUE).concurrency(512).retry(Retry::default());
-        self.worker("relay").consumer(consumer.handle("forward", forward))
+        let consumer = Consumer::new().queue(QUEUE).concurrency(512).retry(Retry::default());
+        self.without_middleware().worker(RELAY).consumer(consumer.handle("forward", forward))
     }
 
     /// A record, in this bus's database, of the messages that have had the effect `name`.
@@ -89,8 +126,19 @@ impl Inbox {
         delivery: &Delivery,
         transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
     ) -> Result<bool> {
+        self.admit_for("", delivery, &mut **transaction).await
+    }
+
+    /// Each `handler` has records of its own.
+    #[doc(hidden)]
+    pub async fn admit_for(
+        &self,
+        handler: &str,
+        delivery: &Delivery,
+        connection: &mut (dyn Any + Send),
+    ) -> Result<bool> {
         postrider_syntax::name::check_label("inbox", &self.name).map_err(Error::invalid)?;
-        let key = [&self.name, delivery.queue(), delivery.message_id()].join("\n");
-        self.bus.transactions()?.record(&mut **transaction, &key, self.keep_for).await
+        let key = [&self.name, handler, delivery.queue(), delivery.message_id()].join("\n");
+        self.bus.transactions()?.record(connection, &key, self.keep_for).await
     }
 }

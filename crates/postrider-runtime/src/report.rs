@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use postrider_core::__private::{SerializeBody, read_body, write_body};
+use postrider_core::codec::Codecs;
 use postrider_core::{
     DecodeError, DefaultRoute, Description, Destination, Envelope, Message, Properties, Result,
     Text,
@@ -131,12 +132,12 @@ impl Message for ErrorReport {
         Ok(Text::new())
     }
 
-    fn encode(&self, envelope: &mut Envelope) -> Result<()> {
-        write_body(envelope, self)
+    fn encode_with(&self, envelope: &mut Envelope, codecs: &Codecs) -> Result<()> {
+        write_body(envelope, codecs, self)
     }
 
-    fn decode(envelope: &Envelope) -> Result<Self, DecodeError> {
-        read_body(envelope)
+    fn decode_with(envelope: &Envelope, codecs: &Codecs) -> Result<Self, DecodeError> {
+        read_body(envelope, codecs)
     }
 }
 

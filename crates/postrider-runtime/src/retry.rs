@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use postrider_core::limits;
 
+use crate::RetryConfig;
+
 /// How often a failed message is tried, and how long it waits between attempts.
 ///
 /// The default is 20 attempts, with waits that double from 1 second up to 1 hour.
@@ -52,6 +54,15 @@ impl Retry {
     /// error's sources. With the feature `anyhow`, it looks into an `anyhow::Error` too.
     pub fn on<E: Error + 'static>(mut self, policy: Retry) -> Self {
         self.by_error.push(ErrorRule { error: TypeId::of::<E>(), applies: holds::<E>, policy });
+        self
+    }
+
+    /// This policy, with what the configuration says in place of its own values.
+    pub(crate) fn configured(mut self, config: &RetryConfig) -> Self {
+        self.attempts = config.attempts.unwrap_or(self.attempts);
+        let (first, longest) = (config.first_wait, config.longest_wait);
+        self.first = first.unwrap_or(self.first.min(longest.unwrap_or(Duration::MAX)));
+        self.longest = longest.unwrap_or(self.longest.max(self.first));
         self
     }
 

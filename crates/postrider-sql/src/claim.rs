@@ -14,7 +14,8 @@ use crate::subscription::Lease;
 
 type Rows<D> = Vec<<<D as Dialect>::Connection as Connection>::Row>;
 
-const TAKE: &str = "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1 WHERE ";
+const TAKE: &str =
+    "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1, _unique = NULL WHERE ";
 const TAKEN: &str = "_id, _rank, _lost, _envelope";
 
 pub struct Claimed<D: Dialect> {

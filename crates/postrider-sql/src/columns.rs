@@ -135,12 +135,7 @@ async fn find<D: Dialect>(
     Ok(Some((kind, row.integer(1)? != 0)))
 }
 
-fn suffices(found: Found, ColumnSpec { name, kind, indexed }: &ColumnSpec) -> Result<bool> {
-    match found {
-        Some((other, _)) if other != *kind => Err(Error::invalid(format!(
-            "the column `{name}` is {other:?} in this database, and {kind:?} here; all message types \
-             share their columns, so give this one another name with `#[column(\"..\")]`"
-        ))),
-        found => Ok(found.is_some_and(|(_, has_index)| has_index || !indexed)),
-    }
+fn suffices(found: Found, column: &ColumnSpec) -> Result<bool> {
+    let Some((kind, has_index)) = found else { return Ok(false) };
+    column.check_kind(kind).map(|()| has_index || !column.indexed)
 }

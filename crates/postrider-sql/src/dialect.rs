@@ -59,6 +59,9 @@ pub trait Connection: Send {
 
     fn is_in_transaction(&self) -> bool;
 
+    /// Runs a statement that some databases cannot prepare.
+    async fn command(&mut self, sql: &'static str) -> Result<()>;
+
     /// Returns how many rows were changed.
     async fn execute(&mut self, query: Query<'_>) -> Result<u64>;
 
@@ -136,6 +139,7 @@ macro_rules! driver {
                     Argument::Integer(number) => query.bind(number),
                     Argument::Text(text) => query.bind(text),
                     Argument::Bytes(bytes) => query.bind(bytes),
+                    Argument::NoBytes => query.bind(None::<&[u8]>),
                     Argument::Ids(ids) => query.bind($ids(ids)),
                     Argument::Cell(_, Value::Integer(number)) => query.bind(*number),
                     Argument::Cell(_, Value::Float(number)) => query.bind(*number),
@@ -153,6 +157,13 @@ macro_rules! driver {
 
                 fn is_in_transaction(&self) -> bool {
                     sqlx::Connection::is_in_transaction(self)
+                }
+
+                async fn command(&mut self, sql: &'static str) -> Result<()> {
+                    sqlx::Executor::execute(self, sqlx::raw_sql(sql))
+                        .await
+                        .map(drop)
+                        .map_err($convert)
                 }
 
                 async fn execute(&mut self, query: Query<'_>) -> Result<u64> {

@@ -19,6 +19,7 @@ mod pooled;
 mod postgres;
 mod publish;
 mod query;
+mod replies;
 mod rows;
 mod settle;
 #[cfg(feature = "sqlite")]
@@ -27,6 +28,7 @@ mod store;
 mod subscription;
 mod transactions;
 mod transport;
+mod unique;
 mod watch;
 
 use postrider_core::transport::Address;

@@ -1,13 +1,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use postrider_core::transport::{Outgoing, Router};
+use postrider_core::transport::{Outgoing, Published, Router};
 use postrider_core::{Destination, Error, ErrorKind, Result, Route};
 
-use crate::columns;
 use crate::dialect::{Access, Connection, Dialect, Row};
-use crate::rows::{self, Placed, Stored};
+use crate::rows::{Placed, Stored};
 use crate::store::Store;
+use crate::{columns, unique};
 
 /// The messages of a batch whose columns are in place.
 pub struct Accepted(Vec<(Route, Stored)>);
@@ -16,7 +16,7 @@ pub struct Accepted(Vec<(Route, Stored)>);
 pub async fn publish<D: Dialect>(
     store: &Arc<Store<D>>,
     batch: &[Outgoing],
-) -> Result<Vec<Result<()>>> {
+) -> Result<Vec<Result<Published>>> {
     let mut results = vec![Ok(()); batch.len()];
     for (message, result) in batch.iter().zip(&mut results) {
         for cell in &message.envelope.columns {
@@ -48,16 +48,17 @@ pub fn fail_alone(result: &mut Result<()>, step: Result<()>) -> Result<()> {
     Ok(())
 }
 
+/// Puts together how each message's columns fared, and what became of those that were accepted.
 pub fn conclude(
     batch: &[Outgoing],
-    mut results: Vec<Result<()>>,
-    routed: Vec<bool>,
-) -> Vec<Result<()>> {
-    let accepted = batch.iter().zip(&mut results).filter(|(_, result)| result.is_ok());
-    for ((message, result), _) in accepted.zip(routed).filter(|(_, is_routed)| !is_routed) {
-        *result = message.unrouted();
-    }
-    results
+    checked: Vec<Result<()>>,
+    routed: Vec<Option<Published>>,
+) -> Vec<Result<Published>> {
+    let mut routed = routed.into_iter();
+    let results = batch.iter().zip(checked).map(|(message, checked)| {
+        checked.and_then(|()| routed.next().flatten().map_or_else(|| message.unrouted(), Ok))
+    });
+    results.collect()
 }
 
 impl Accepted {
@@ -66,7 +67,9 @@ impl Accepted {
         Self(
             accepted
                 .map(|(message, _)| {
-                    (message.way().clone(), Stored::new(&message.envelope, Some(message.delay)))
+                    let mut row = Stored::new(&message.envelope, Some(message.delay));
+                    row.unique = message.unique;
+                    (message.way().clone(), row)
                 })
                 .collect(),
         )
@@ -76,12 +79,12 @@ impl Accepted {
         self.0.iter().all(|(route, _)| matches!(route.destination, Destination::Queue(_)))
     }
 
-    /// Returns whether each message reached a queue, and the queues that were reached.
+    /// Returns what became of each message if it reached a queue, and the queues that were reached.
     pub async fn insert<D: Dialect>(
         &self,
         store: &Store<D>,
         connection: &mut D::Connection,
-    ) -> Result<(Vec<bool>, Vec<String>)> {
+    ) -> Result<(Vec<Option<Published>>, Vec<String>)> {
         let router =
             if self.is_direct() { Arc::default() } else { router(store, connection).await? };
         let targets: Vec<_> = self.0.iter().map(|(route, _)| router.queues(route)).collect();
@@ -91,13 +94,17 @@ impl Accepted {
         }
         let mut rows = Vec::with_capacity(self.0.len());
         for ((_, message), queues) in self.0.iter().zip(&targets) {
-            rows.extend(queues.iter().map(|queue| Placed { queue: &qualified[queue], message }));
+            rows.extend(queues.iter().map(|queue| {
+                let queue = &qualified[queue];
+                Placed { queue, message, key: message.unique.map(|unique| unique.in_queue(queue)) }
+            }));
         }
-        rows::insert(store, connection, &rows).await?;
-        Ok((
-            targets.iter().map(|queues| !queues.is_empty()).collect(),
-            qualified.into_values().collect(),
-        ))
+        let mut inserted = unique::insert(store, connection, &rows).await?.into_iter();
+        let routed = targets.iter().map(|queues| {
+            let is_stored = inserted.by_ref().take(queues.len()).max()?;
+            Some(if is_stored { Published::Stored } else { Published::Duplicate })
+        });
+        Ok((routed.collect(), qualified.into_values().collect()))
     }
 }
 

@@ -16,6 +16,7 @@ pub enum Argument<'a> {
     Integer(i64),
     Text(&'a str),
     Bytes(&'a [u8]),
+    NoBytes,
     Ids(&'a [i64]),
     Cell(ColumnKind, &'a Value),
 }

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use postrider_core::transport::Lane;
-use postrider_core::{Cell, ColumnSpec, Envelope, Result, Value};
+use postrider_core::{Cell, ColumnSpec, Envelope, Fingerprint, Result, Value};
 
 use crate::dialect::{Connection, Dialect};
 use crate::query::{Argument, Query, Tables};
@@ -43,17 +43,31 @@ pub struct Stored {
     delay: Option<Duration>,
     envelope: Vec<u8>,
     pub cells: Vec<Cell>,
+    pub unique: Option<Fingerprint>,
+    /// When it expires, and so no longer stands for an equal message.
+    until: i64,
 }
 
 impl Stored {
     pub fn new(envelope: &Envelope, delay: Option<Duration>) -> Self {
         let rank = (Envelope::TOP_RANK - envelope.rank()).into();
-        Self { rank, delay, envelope: envelope.to_bytes(), cells: envelope.columns.clone() }
+        let until =
+            envelope.expires_at().and_then(|until| until.0.try_into().ok()).unwrap_or(i64::MAX);
+        Self {
+            rank,
+            delay,
+            envelope: envelope.to_bytes(),
+            cells: envelope.columns.clone(),
+            unique: None,
+            until,
+        }
     }
 
     /// Whether it can be stored without asking the database anything first.
     pub fn is_plain(&self) -> bool {
-        self.delay == Some(Duration::ZERO) && !self.cells.iter().any(|cell| cell.column.indexed)
+        self.delay == Some(Duration::ZERO)
+            && self.unique.is_none()
+            && !self.cells.iter().any(|cell| cell.column.indexed)
     }
 
     pub fn value(&self, column: &ColumnSpec) -> &Value {
@@ -86,14 +100,18 @@ pub async fn insert<D: Dialect>(
     let cells = rows.iter().flat_map(|row| &row.message.cells);
     let mut columns = BTreeMap::new();
     columns.extend(cells.map(|cell| (&*cell.column.name, &cell.column)));
-    let insertion = Insertion { rows, columns: columns.into_values().collect(), now };
+    let has_keys = rows.iter().any(|row| row.key.is_some());
+    let insertion = Insertion { rows, columns: columns.into_values().collect(), now, has_keys };
     D::insert(&store.tables, connection, insertion).await
 }
 
 /// A message, and the queue that it goes to.
+#[derive(Clone, Copy)]
 pub struct Placed<'a> {
     pub queue: &'a str,
     pub message: &'a Stored,
+    /// A unique message's key in that queue.
+    pub key: Option<Fingerprint>,
 }
 
 /// Rows that are about to be inserted.
@@ -102,20 +120,26 @@ pub struct Insertion<'a> {
     /// The dequeue columns that any of them has.
     pub columns: Vec<&'a ColumnSpec>,
     now: i64,
+    has_keys: bool,
 }
 
 impl<'a> Insertion<'a> {
     /// Adds the names of the table's columns.
     pub fn names(&self, query: &mut Query) {
         query.text("_queue, _state, _position, _rank, _size, _envelope");
+        query.text(if self.has_keys { ", _unique, _unique_until" } else { "" });
         for column in &self.columns {
             query.text(", ").name(&column.name);
         }
     }
 
     /// A row's values, in the order of those names.
-    pub fn values(&self, row: &Placed<'a>) -> impl Iterator<Item = Argument<'a>> {
-        let Placed { queue, message } = *row;
+    pub fn values(&self, row: &'a Placed<'a>) -> impl Iterator<Item = Argument<'a>> {
+        let Placed { queue, message, key } = row;
+        let key = [
+            key.as_ref().map_or(Argument::NoBytes, |key| Argument::Bytes(&key.0)),
+            Argument::Integer(message.until),
+        ];
         let [state, position] = message.place(self.now);
         let numbers = [state, position, message.rank, message.envelope.len() as i64];
         let cells =
@@ -124,10 +148,11 @@ impl<'a> Insertion<'a> {
             .into_iter()
             .chain(numbers.map(Argument::Integer))
             .chain([Argument::Bytes(&message.envelope)])
+            .chain(self.has_keys.then_some(key).into_iter().flatten())
             .chain(cells)
     }
 
-    pub fn statement(&self, tables: &'a Tables, rows: &[Placed<'a>]) -> Query<'a> {
+    pub fn statement(&self, tables: &'a Tables, rows: &'a [Placed<'a>]) -> Query<'a> {
         let mut query = tables.query("INSERT INTO {$messages} (", &[]);
         self.names(&mut query);
         query.text(") VALUES ").each(",", rows, |query, row| {

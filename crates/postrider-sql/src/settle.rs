@@ -68,10 +68,11 @@ impl Changes {
             let held: HashSet<_> = held.into_iter().collect();
             let mut copies = Vec::with_capacity(held.len());
             copies.extend(
-                self.copied
-                    .iter()
-                    .filter(|(id, _)| held.contains(id))
-                    .map(|(_, message)| Placed { queue: &lease.queue, message }),
+                self.copied.iter().filter(|(id, _)| held.contains(id)).map(|(_, message)| Placed {
+                    queue: &lease.queue,
+                    message,
+                    key: None,
+                }),
             );
             rows::insert(store, connection, &copies).await?;
         }

@@ -26,6 +26,8 @@ pub struct Store<D> {
     /// The columns that are known to exist, each with whether it has an index.
     pub columns: Mutex<HashMap<Text, (ColumnKind, bool)>>,
     pub pruned_at: Mutex<Option<Instant>>,
+    /// Whether a task sweeps the replies, and whether it has to go round again.
+    pub is_sweeping: Mutex<(bool, bool)>,
 }
 
 impl<D: Dialect> Store<D> {

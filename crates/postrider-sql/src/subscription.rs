@@ -100,7 +100,9 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
         let claimed = claiming.await?;
         if claimed.may_be_more || demand.lane == Lane::Suspect {
             self.bell.notify_one();
-        } else if is_filtered && claimed.rows.is_empty() {
+        } else if !claimed.rows.is_empty() {
+            self.store.bells.note_caught_up();
+        } else if is_filtered {
             // Messages for others keep the bell ringing, and each look may have to pass them all.
             *self.rests_until.lock() =
                 Instant::now() + (started.elapsed() * 5).min(Duration::from_secs(5));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use postrider_core::transport::{Outgoing, Transactions, background};
+use postrider_core::transport::{Outgoing, Published, Transactions, background};
 use postrider_core::{Error, Result};
 
 use crate::columns;
@@ -25,7 +25,7 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
         &self,
         connection: &mut (dyn Any + Send),
         batch: &[Outgoing],
-    ) -> Result<Vec<Result<()>>> {
+    ) -> Result<Vec<Result<Published>>> {
         let (store, connection) = (&self.0, ours::<D>(connection)?);
         if let Some(lock) = D::SYNTAX.write_lock {
             connection.execute(store.query(lock, &[])).await?;

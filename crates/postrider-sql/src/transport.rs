@@ -4,12 +4,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postrider_core::Result;
 use postrider_core::transport::{
-    Admin, Capabilities, Outgoing, QueueSpec, Subscription, Transactions, Transport, in_background,
+    Admin, Capabilities, Outgoing, Published, QueueSpec, ReplyQueue, Subscription, Transactions,
+    Transport, in_background,
 };
 
 use crate::dialect::{Access, Connection, Dialect};
 use crate::migrate::migrate;
 use crate::query::{Argument, Tables};
+use crate::replies::{self, SqlReplyQueue};
 use crate::store::Store;
 use crate::subscription::SqlSubscription;
 use crate::{columns, publish};
@@ -18,8 +20,17 @@ pub struct SqlTransport<D>(pub Arc<Store<D>>);
 
 impl<D: Dialect> SqlTransport<D> {
     pub async fn open(database: D, tables: Tables) -> Result<Self> {
-        let (bells, outage, router, columns, pruned_at) = Default::default();
-        let store = Arc::new(Store { database, tables, bells, outage, router, columns, pruned_at });
+        let (bells, outage, router, columns, pruned_at, is_sweeping) = Default::default();
+        let store = Arc::new(Store {
+            database,
+            tables,
+            bells,
+            outage,
+            router,
+            columns,
+            pruned_at,
+            is_sweeping,
+        });
         migrate(&store).await.map(|_| Self(store))
     }
 }
@@ -33,6 +44,8 @@ impl<D: Dialect> Transport for SqlTransport<D> {
         capabilities.exchanges = true;
         capabilities.priorities = true;
         capabilities.columns = true;
+        capabilities.unique = true;
+        capabilities.replies = true;
         capabilities
     }
 
@@ -45,6 +58,8 @@ impl<D: Dialect> Transport for SqlTransport<D> {
         for column in queues.iter().flat_map(|queue| &queue.columns) {
             columns::ensure(&self.0, column).await?;
         }
+        // A caller and its replier may both have died.
+        replies::sweep_soon(&self.0);
         let namespace = &self.0.tables.namespace;
         let mut bindings = Vec::new();
         for QueueSpec { name, bindings: wanted, .. } in queues {
@@ -67,12 +82,20 @@ impl<D: Dialect> Transport for SqlTransport<D> {
         binding.await
     }
 
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
         publish::publish(&self.0, batch).await
     }
 
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>> {
         Ok(Box::new(SqlSubscription::open(self.0.clone(), &queue.name, lease).await?))
+    }
+
+    async fn open_replies(&self, address: &str) -> Result<Box<dyn ReplyQueue>> {
+        Ok(Box::new(SqlReplyQueue::open(self.0.clone(), address)?))
+    }
+
+    async fn reply(&self, batch: &[Outgoing]) -> Result<()> {
+        replies::reply(&self.0, batch).await
     }
 
     fn admin(&self) -> Option<&dyn Admin> {

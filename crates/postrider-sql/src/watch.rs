@@ -21,6 +21,9 @@ use crate::store::Store;
 /// The longest between two looks, in case the clock is set or a change goes unnoticed.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
+/// How many looks follow each other with no rest, after one that was of use.
+const QUICK_LOOKS: u8 = 4;
+
 #[derive(Default)]
 pub struct Bells(Mutex<Registered>);
 
@@ -29,17 +32,32 @@ struct Registered {
     /// By queue, each with its lease.
     bells: HashMap<String, Vec<(i64, Weak<Notify>)>>,
     is_watched: bool,
+    /// Since the last look: whether this process has rung a bell itself, and whether someone has
+    /// taken all that there was.
+    has_rung: bool,
+    has_caught_up: bool,
 }
 
 impl Bells {
     pub fn ring(&self, queue: &str) {
-        let registered = self.0.lock();
+        let mut registered = self.0.lock();
+        registered.has_rung |= registered.bells.contains_key(queue);
         let bells = registered.bells.get(queue).into_iter().flatten();
         bells.filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.notify_one());
     }
 
+    pub fn note_caught_up(&self) {
+        self.0.lock().has_caught_up = true;
+    }
+
+    /// Whether someone has just had messages from another process, and is waiting for more.
+    fn take_eagerness(&self) -> bool {
+        let mut registered = self.0.lock();
+        std::mem::take(&mut registered.has_caught_up) & !std::mem::take(&mut registered.has_rung)
+    }
+
     /// The bells whose subscriptions live. If there are none, the watcher is marked as gone.
-    fn living(&self) -> HashMap<i64, Weak<Notify>> {
+    fn living(&self) -> Vec<(i64, Weak<Notify>)> {
         let mut registered = self.0.lock();
         registered.bells.retain(|_, bells| {
             bells.retain(|(_, bell)| bell.strong_count() > 0);
@@ -65,14 +83,17 @@ pub fn register<D: Dialect>(
 }
 
 async fn watch<D: Dialect>(store: Arc<Store<D>>) {
+    let mut quick_looks = 0_u8;
     loop {
+        quick_looks =
+            if store.bells.take_eagerness() { QUICK_LOOKS } else { quick_looks.saturating_sub(1) };
         let bells = store.bells.living();
         if bells.is_empty() {
             return;
         }
-        if let Err(error) = look(&store, &bells).await {
+        if let Err(error) = look(&store, &bells, quick_looks > 0).await {
             // The subscriptions find out for themselves, and the runtime logs it.
-            bells.values().filter_map(Weak::upgrade).for_each(|bell| bell.notify_one());
+            bells.iter().filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.notify_one());
             if error.kind() == ErrorKind::Closed {
                 return;
             }
@@ -82,13 +103,18 @@ async fn watch<D: Dialect>(store: Arc<Store<D>>) {
 }
 
 /// Rings those that have something to take, and waits until that may have changed.
-async fn look<D: Dialect>(store: &Arc<Store<D>>, bells: &HashMap<i64, Weak<Notify>>) -> Result<()> {
+async fn look<D: Dialect>(
+    store: &Arc<Store<D>>,
+    bells: &[(i64, Weak<Notify>)],
+    is_eager: bool,
+) -> Result<()> {
     const OUTLOOK: &str = "SELECT id, \
         coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 2), 100), \
         coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 3) - {now}, 60000), \
         coalesce((SELECT min(expires_at) FROM {$leases} WHERE queue = mine.queue AND id <> mine.id) - {now}, 60000) \
         FROM {$leases} mine WHERE id ?1";
-    let (leases, started): (Vec<_>, _) = (bells.keys().copied().collect(), Instant::now());
+    let (leases, started): (Vec<_>, _) =
+        (bells.iter().map(|(lease, _)| *lease).collect(), Instant::now());
     let asking = store.run(Access::Read, |store, connection| {
         Box::pin(
             async move { connection.fetch(store.query(OUTLOOK, &[Argument::Ids(&leases)])).await },
@@ -110,7 +136,13 @@ async fn look<D: Dialect>(store: &Arc<Store<D>>, bells: &HashMap<i64, Weak<Notif
         }
     }
     // On a busy database, this keeps the watching to a small share of a core.
-    let rest = (cost * 20).min(Duration::from_millis(50)).min(next);
-    sleep(rest).await;
+    let rest = if is_eager {
+        Duration::ZERO
+    } else {
+        (cost * 20).min(Duration::from_millis(50)).min(next)
+    };
+    if !rest.is_zero() {
+        sleep(rest).await;
+    }
     store.database.changed(next - rest).await
 }

@@ -1,10 +1,11 @@
-//! The rules for names, subjects and patterns.
+//! The rules for names, subjects, patterns and durations.
 //!
 //! The macros apply them at compile time and the runtime at run time, so they live in a crate
 //! that both can use. Each check returns the reason for a refusal as a sentence for the user.
 
 pub mod name;
 pub mod subject;
+pub mod time;
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: &[&'a str]) -> Option<&'a str> {

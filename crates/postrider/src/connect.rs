@@ -1,7 +1,7 @@
 use postrider_core::transport::Address;
 use postrider_core::{Error, ErrorKind, Result};
 use postrider_memory::MemoryTransport;
-use postrider_runtime::Bus;
+use postrider_runtime::{Bus, Config};
 
 /// Connects to the back end that the URL names.
 ///
@@ -41,6 +41,11 @@ pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
         "sqlite" => Ok(Bus::from_transport(postrider_sql::connect_sqlite(address).await?)),
         scheme => Err(no_transport(scheme)),
     }
+}
+
+/// Connects to the back end that the configuration names. The bus's workers follow the rest of it.
+pub async fn connect_with(config: &Config) -> Result<Bus> {
+    Ok(connect(config.full_url()?).await?.configure(config))
 }
 
 /// Each scheme, and the feature that it needs.

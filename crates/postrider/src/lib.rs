@@ -30,26 +30,30 @@
 mod connect;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
 pub mod sql;
+mod test_bus;
 
-pub use connect::connect;
+pub use connect::{connect, connect_with};
 pub use postrider_core::{
     BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, DeadReason, DecodeError,
     DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind, ErrorRoute,
-    Failure, Filter, HeaderValue, Headers, History, Json, Message, Operand, Properties, RawMessage,
-    Result, Route, Text, UnixMillis, Uuid, Value, limits, transport,
+    Failure, Filter, Fingerprint, HeaderValue, Headers, History, Json, Message, Operand,
+    Properties, RawMessage, Request, Result, Route, Text, UnixMillis, Uuid, Value, codec, limits,
+    transport,
 };
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{
-    Admin, Argument, Bus, Completion, Consumer, Delivery, ErrorAction, ErrorReport, Handler,
-    HandlerError, Inbox, IntoFilter, IntoOutcome, Outcome, Poison, PoisonAction, PoisonHandler,
-    PoisonToDirectory, Publish, PublishAll, Receipt, ReportedMessage, Retry, State, Stats, Worker,
-    WorkerBuilder,
+    Admin, Argument, Batch, Bus, Completion, Config, Consumer, ConsumerHealth, Delivery,
+    ErrorAction, ErrorReport, Handler, HandlerError, Handling, Health, Inbox, IntoFilter,
+    IntoOutcome, IntoOutcomes, IntoReply, Middleware, Outcome, PendingReply, Poison, PoisonAction,
+    PoisonHandler, PoisonToDirectory, Publish, PublishAll, Publishing, QueueConfig, Receipt,
+    ReportedMessage, Retry, RetryConfig, State, Stats, Status, Worker, WorkerBuilder, WorkerHandle,
 };
+pub use test_bus::TestBus;
 
 /// What most programs need. It has neither `Result` nor `Error`, so it shadows nothing.
 pub mod prelude {
     pub use crate::{
-        Bus, Completion, Consumer, Delivery, Filter, HeaderValue, Message, Outcome,
+        Batch, Bus, Completion, Consumer, Delivery, Filter, HeaderValue, Message, Outcome,
         PoisonToDirectory, Retry, State, handler,
     };
 }

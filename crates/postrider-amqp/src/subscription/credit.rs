@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use postrider_core::transport::Window;
+
 use super::ledger::Ledger;
 
 /// More than this gains nothing, unless the concurrency calls for it.
@@ -23,7 +25,7 @@ pub struct Credit {
     /// The last tag before the present consumer, and how many of its own are stuck.
     began_after: u64,
     stuck: usize,
-    /// The first window, which is the concurrency.
+    /// How many messages the runtime can run at once.
     least: usize,
     /// The slow messages of earlier consumers, which count against the window: how many are left,
     /// and the highest tag among them.
@@ -57,12 +59,10 @@ impl Credit {
     }
 
     /// How many messages the subscription should hold, for a runtime that wants `window`.
-    pub fn limit(&mut self, window: usize) -> usize {
-        if self.least == 0 {
-            self.least = window;
-        }
+    pub fn limit(&mut self, window: Window) -> usize {
+        self.least = window.least;
         let by_bytes = self.least + MAX_BYTES / self.mean_bytes.max(1);
-        window.min(MAX_PREFETCH.max(self.least * 2)).min(by_bytes)
+        window.most.min(MAX_PREFETCH.max(self.least * 2)).min(by_bytes)
     }
 
     pub fn should_change(&mut self, limit: usize, ledger: &Ledger) -> bool {

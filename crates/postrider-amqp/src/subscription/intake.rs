@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::StreamExt;
 use lapin::Consumer;
 use lapin::message::Delivery;
-use postrider_core::transport::{Demand, Incoming, Lane, in_background};
+use postrider_core::transport::{Demand, Incoming, Lane, Window, in_background};
 use postrider_core::{Error, Result};
 
 use super::ledger::Held;
@@ -123,10 +123,10 @@ impl Shared {
         message.open(tag, &self.name, &self.broker.settings.namespace)
     }
 
-    pub(super) async fn set_window(self: &Arc<Self>, window: usize) -> Result<()> {
+    pub(super) async fn set_window(self: &Arc<Self>, window: Window) -> Result<()> {
         // A cancelled consumer is no reason not to hand back what it left.
         self.take_in_now().or_else(|error| {
-            if window == 0 { self.check_alive().map(|()| false) } else { Err(error) }
+            if window == Window::CLOSED { self.check_alive().map(|()| false) } else { Err(error) }
         })?;
         let limit = {
             let State { credit, ledger, .. } = &mut *self.state.lock();

@@ -15,7 +15,7 @@ use async_trait::async_trait;
 use lapin::Channel;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, in_background,
+    Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, Window, in_background,
 };
 use postrider_core::{Error, Result, Text};
 use tokio::sync::Notify;
@@ -133,8 +133,8 @@ impl Subscription for AmqpSubscription {
         Ok(depth.await?.is_some_and(|depth| depth > 0))
     }
 
-    async fn set_window(&self, messages: usize) -> Result<()> {
-        self.0.set_window(messages).await
+    async fn set_window(&self, window: Window) -> Result<()> {
+        self.0.set_window(window).await
     }
 
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()> {
@@ -145,7 +145,7 @@ impl Subscription for AmqpSubscription {
     }
 
     async fn close(&self) -> Result<()> {
-        self.0.set_window(0).await?;
+        self.0.set_window(Window::CLOSED).await?;
         let held = self.0.state.lock().ledger.tags();
         self.0.hand_back(held, true).await?;
         // Acks are never confirmed, and a closing channel drops those that it has not passed on.

@@ -18,6 +18,8 @@ cases! {
     columns_survive_a_retry_death_and_being_sent_again if columns,
     a_column_can_be_set_on_a_publish_and_is_null_without if columns,
     a_value_that_a_column_cannot_hold_fails_alone if columns,
+    two_types_for_one_column_are_named if columns,
+    an_index_changes_no_order if columns,
     random_filters_pick_what_they_pick_in_memory if columns,
 }
 
@@ -111,6 +113,36 @@ async fn a_column_can_be_set_on_a_publish_and_is_null_without(fx: Fixture) {
         worker.shutdown().await.unwrap();
         seen.assert_quiet();
     }
+}
+
+async fn two_types_for_one_column_are_named(fx: Fixture) {
+    #[derive(Message, Debug)]
+    struct Named {
+        #[column]
+        day: String,
+    }
+    fx.publish(Report { day: 1 }).await;
+    let bus = fx.second_bus().await;
+    let (refused, stored) =
+        tokio::join!(bus.publish(&Named { day: "Monday".into() }), bus.publish(&job(1)));
+    stored.unwrap();
+    let started = bus.worker("test").consumer(recorder::<Named>().0).start().await;
+    for error in [refused.unwrap_err(), started.unwrap_err()] {
+        assert!(
+            error.to_string().contains("`day` is Integer in this database, and Text here"),
+            "{error}"
+        );
+    }
+}
+
+async fn an_index_changes_no_order(fx: Fixture) {
+    let days = || (0..60).map(|number| number * 7 % 5);
+    fx.bus.publish_all(&reports(days().take(30))).await.unwrap();
+    fx.bus.publish_all(&reports(days().skip(30))).await.unwrap();
+    let (consumer, seen) = recorder::<Report>();
+    let worker = fx.start(consumer.concurrency(1)).await;
+    assert_eq!(seen.take(60).await, reports(days()));
+    fx.finish(worker, "jobs", 0).await;
 }
 
 #[derive(HeaderValue, serde::Serialize, serde::Deserialize, Clone, Copy)]

@@ -8,6 +8,7 @@ use crate::{Fixture, Probe};
 
 cases! {
     handlers_run_in_parallel_and_a_retry_reruns_only_the_failed,
+    another_worker_reruns_only_the_failed_too,
     retry_outranks_defer_then_reject_then_ack,
     on_timeout_runs_in_place_of_on_complete_and_picks_the_outcome,
     a_hook_that_panics_or_hangs_loses_nothing,
@@ -42,6 +43,30 @@ async fn handlers_run_in_parallel_and_a_retry_reruns_only_the_failed(fx: Fixture
     let expected = [(String::from("archive: not yet"), false), (String::new(), true)];
     assert_eq!(completions.take(2).await, expected);
     fx.finish(worker, "jobs", 0).await;
+    seen.assert_quiet();
+}
+
+async fn another_worker_reruns_only_the_failed_too(fx: Fixture) {
+    let (probe, seen) = Probe::pair();
+    let consumer = |worker: &'static str| {
+        let (render, archive) = (probe.clone(), probe.clone());
+        Consumer::new()
+            .retry(quickly(1000))
+            .handle("render", move |_: Job| async move { render.record((worker, "render")) })
+            .handle("archive", move |_: Job| async move {
+                archive.record((worker, "archive"));
+                if worker == "first" { Outcome::Requeue } else { Outcome::Ack }
+            })
+    };
+    let first = fx.start(consumer("first")).await;
+    fx.publish(job(1)).await;
+    assert_eq!(seen.sorted(2).await, [("first", "archive"), ("first", "render")]);
+    first.shutdown().await.unwrap();
+    assert!(seen.rest().iter().all(|(_, handler)| *handler == "archive"));
+    let bus = fx.second_bus().await;
+    let second = bus.worker("test").consumer(consumer("second")).start().await.unwrap();
+    assert_eq!(seen.next().await, ("second", "archive"));
+    fx.finish(second, "jobs", 0).await;
     seen.assert_quiet();
 }
 

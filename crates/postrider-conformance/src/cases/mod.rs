@@ -22,20 +22,26 @@ macro_rules! cases {
     };
 }
 
+mod batches;
 mod columns;
 mod contents;
 mod crashes;
 mod flow;
+mod health;
 mod joined;
 mod leases;
 mod limits;
+mod middleware;
 mod outages;
 mod outcomes;
 mod poison;
 mod reports;
+mod requests;
 mod routing;
 mod shutdown;
+mod steering;
 mod time;
+mod unique;
 
 pub struct Case {
     pub name: &'static str,
@@ -47,18 +53,24 @@ pub fn all() -> Vec<Case> {
     let topics = [
         crashes::cases,
         leases::cases,
+        batches::cases,
         columns::cases,
         contents::cases,
         flow::cases,
+        health::cases,
         joined::cases,
         limits::cases,
+        middleware::cases,
         outages::cases,
         outcomes::cases,
         poison::cases,
         reports::cases,
+        requests::cases,
         routing::cases,
         shutdown::cases,
+        steering::cases,
         time::cases,
+        unique::cases,
     ];
     topics.into_iter().flat_map(|cases| cases()).collect()
 }
@@ -129,6 +141,6 @@ fn staller() -> (Consumer<Job>, Probe<u32>) {
 }
 
 /// Panics without a message on the terminal.
-fn explode(text: &'static str) -> ! {
+pub fn explode(text: &'static str) -> ! {
     std::panic::resume_unwind(Box::new(text))
 }

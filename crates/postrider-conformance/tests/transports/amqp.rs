@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Connection, ExchangeKind};
+use postrider::transport::Window;
 use postrider::{
     Consumer, Delivery, DeliveryMode, ErrorKind, Message, Outcome, Retry, Uuid, Value,
 };
@@ -32,6 +33,11 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "a_high_priority_does_not_hold_up_a_delay", delayed_priorities)
         .case(target, "a_classic_queue_counts_lost_messages_too", classic_losses)
         .case(target, "a_full_queue_holds_up_no_other_delay", full_destination)
+        .case(
+            target,
+            "another_client_can_reply_and_the_reply_queue_goes_with_its_caller",
+            foreign_replier,
+        )
         .case(target, "a_stream_is_refused", stream)
         .heavy_case(target, "stopping_on_a_backlog_repeats_and_blames_nothing", clean_stops)
 }
@@ -401,7 +407,7 @@ async fn classic_losses(fx: Fixture) {
     };
     for expected in 1..=3 {
         let subscription = subscribe().await;
-        subscription.set_window(1).await.unwrap();
+        subscription.set_window(Window::new(1, 1)).await.unwrap();
         let demand = postrider::transport::Demand::new(postrider::transport::Lane::Main, 1, 1);
         let mut lost = None;
         eventually("the message", async || {
@@ -456,7 +462,7 @@ async fn clean_stops(fx: Fixture) {
     let spec = postrider::transport::QueueSpec::new("jobs");
     let rest = fx.bus.transport().subscribe(&spec, Duration::from_secs(30)).await.unwrap();
     assert_eq!(handled.len() as u64 + fx.counts("jobs").await.ready, 20_000);
-    rest.set_window(20_000).await.unwrap();
+    rest.set_window(Window::new(20_000, 20_000)).await.unwrap();
     let demand =
         postrider::transport::Demand::new(postrider::transport::Lane::Main, 20_000, usize::MAX);
     let mut left = 20_000 - handled.len();
@@ -466,4 +472,43 @@ async fn clean_stops(fx: Fixture) {
         assert!(messages.iter().all(|message| message.lost == 0));
         left -= messages.len();
     }
+}
+
+async fn foreign_replier(fx: Fixture) {
+    let (outsider, caller) = (Outsider::join(&fx).await, fx.second_bus().await);
+    let request = tokio::spawn(caller.request(&crate::server::Ping {}));
+    eventually("the request", async || fx.counts("jobs").await.ready == 1).await;
+    let got = outsider
+        .channel
+        .basic_get(outsider.name("jobs"), Default::default())
+        .await
+        .unwrap()
+        .unwrap();
+    let (address, id) = (
+        got.properties.reply_to().clone().unwrap(),
+        got.properties.correlation_id().clone().unwrap(),
+    );
+    let reply = BasicProperties::default().with_correlation_id(id);
+    outsider
+        .channel
+        .basic_publish("".into(), address.clone(), Default::default(), br#"{"id":7}"#, reply)
+        .await
+        .unwrap();
+    assert_eq!(request.await.unwrap().unwrap(), job(7));
+
+    // The broker deletes a queue that is exclusive to a connection when that ends, however it does.
+    let refusal = async || {
+        let (channel, passive) = (
+            outsider.connection.create_channel().await.unwrap(),
+            QueueDeclareOptions::default().passive(),
+        );
+        channel
+            .queue_declare(address.clone(), passive, arguments([]))
+            .await
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refusal().await.contains("exclusive"));
+    drop(caller);
+    eventually("the queue to go", async || refusal().await.contains("NOT_FOUND")).await;
 }

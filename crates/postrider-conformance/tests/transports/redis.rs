@@ -12,6 +12,8 @@ use redis::{Cmd, FromRedisValue, cmd};
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
     suite
         .case(target, "a_drained_queue_leaves_no_key", no_leftovers)
+        .case(target, "unique_messages_that_are_handled_or_expire_leave_no_key", no_unique_keys)
+        .case(target, "replies_go_when_read_or_when_their_caller_is_gone", replies)
         .case(target, "a_corrupt_entry_is_poison_as_raw_bytes", corrupt_entries)
         .case(target, "a_key_of_another_type_is_named_and_nothing_is_lost", wrong_type)
         .case(target, "a_fetch_keeps_to_its_bytes", bounded_fetch)
@@ -31,6 +33,30 @@ pub fn outside<T: FromRedisValue>(url: &str, command: &Cmd) -> T {
 
 fn key(fx: &Fixture, part: &str) -> String {
     format!("postrider:1:{{{}|jobs}}:{part}", fx.namespace)
+}
+
+async fn no_unique_keys(fx: Fixture) {
+    #[derive(postrider::Message, Debug)]
+    #[message(queue = "jobs", unique)]
+    struct Build(u32);
+
+    fx.bus.publish_all(&Vec::from_iter((0..1500).map(Build))).await.unwrap();
+    fx.bus.publish(&Build(2000)).expiration(Duration::ZERO).await.unwrap();
+    fx.bus.publish(&Build(2001)).delay(Duration::from_millis(10)).await.unwrap();
+    let keys = || outside::<usize>(&fx.url, cmd("HLEN").arg(key(&fx, "unique")));
+    assert_eq!(keys(), 1502);
+    let (consumer, seen) = recorder::<Build>();
+    let worker = fx.start(consumer).await;
+    seen.take(1501).await;
+    fx.finish(worker, "jobs", 0).await;
+    assert_eq!(keys(), 0);
+}
+
+async fn replies(fx: Fixture) {
+    let exists = async |address: &str| {
+        outside(&fx.url, cmd("EXISTS").arg(format!("postrider:1:{{{address}}}:replies")))
+    };
+    crate::server::replies_vanish(&fx.bus, exists).await;
 }
 
 async fn no_leftovers(fx: Fixture) {

@@ -136,3 +136,31 @@ pub async fn survive_two_faults(bus: &Bus, mut fault: impl FnMut(u32)) {
     assert_eq!(bus.admin().counts("jobs").await.unwrap().dead, 0);
     worker.shutdown().await.unwrap();
 }
+
+#[derive(postrider::Message)]
+#[message(queue = "jobs", reply = Job)]
+pub struct Ping {}
+
+/// Checks that a reply leaves nothing behind, whether its caller reads it or has died. `is_left`
+/// looks on the server, and is given the reply queue's address.
+pub async fn replies_vanish(bus: &Bus, is_left: impl AsyncFn(&str) -> bool) {
+    let (probe, addresses) = Probe::pair();
+    let answer = move |_: Ping, delivery: postrider::Delivery| async move {
+        probe.record(delivery.envelope().properties.reply_to.clone().unwrap());
+        job(1)
+    };
+    let _worker = bus.worker("test").handler(answer).start().await.unwrap();
+    bus.request(&Ping {}).timeout(std::time::Duration::from_secs(3600)).await.unwrap();
+    let address = addresses.next().await;
+    eventually("the reply that was read to go", async || !is_left(&address).await).await;
+
+    let (mut orphan, address) = (postrider::RawMessage::text("{}"), format!("{address}-dead"));
+    orphan.properties.reply_to = Some(address.as_str().into());
+    bus.publish(&orphan)
+        .to_queue("jobs")
+        .expiration(std::time::Duration::from_secs(4))
+        .await
+        .unwrap();
+    eventually("the reply that nobody reads", async || is_left(&address).await).await;
+    eventually("it to go too", async || !is_left(&address).await).await;
+}

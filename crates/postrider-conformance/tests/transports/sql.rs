@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use postrider::sql::Transaction;
 use postrider::{Bus, Delivery, ErrorKind, Filter, Message, Retry};
 use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder};
 use sqlx::pool::PoolOptions;
@@ -56,26 +57,9 @@ async fn clauses(fx: Fixture) {
     assert_eq!(fx.counts("jobs").await.ready, 1);
 }
 
-async fn two_types_for_a_column(fx: Fixture) {
-    #[derive(Message, Debug)]
-    struct Numbered {
-        #[column]
-        tag: i32,
-    }
-    fx.publish(Tagged { tag: "a".into() }).await;
-    let bus = fx.second_bus().await;
-    let (refused, stored) = tokio::join!(bus.publish(&Numbered { tag: 1 }), bus.publish(&job(1)));
-    stored.unwrap();
-    for error in [
-        refused.unwrap_err(),
-        bus.worker("test").consumer(recorder::<Numbered>().0).start().await.unwrap_err(),
-    ] {
-        assert!(
-            error.to_string().contains("`tag` is Text in this database, and Integer here"),
-            "{error}"
-        );
-    }
-}
+#[derive(Message, Debug)]
+#[message(queue = "jobs", unique)]
+struct Rebuild;
 
 async fn blank_database(fx: Fixture) {
     let start = |_| {
@@ -102,12 +86,14 @@ macro_rules! with_pool {
             pub fn add_cases(suite: Suite, target: &Target) -> Suite {
                 suite
                     .case(target, "a_clause_binds_its_values_and_a_bad_one_fails_the_start", clauses)
-                    .case(target, "two_types_for_one_column_are_named", two_types_for_a_column)
                     .case(target, "many_buses_start_on_blank_tables_with_a_prefix", blank_database)
                     .case(target, "printed_migrations_work_and_a_newer_schema_is_refused", printed)
                     .case(target, "a_publish_commits_or_rolls_back_with_its_transaction", transactions)
                     .case(target, "a_relay_forwards_the_outbox_with_its_ids_and_routes", relay)
                     .case(target, "an_inbox_admits_a_message_once_and_is_pruned", inbox)
+                    .case(target, "a_handlers_transaction_commits_once_and_only_on_success", once)
+                    .case(target, "a_unique_message_is_skipped_in_a_transaction_and_by_a_relay", unique)
+                    .case(target, "replies_are_deleted_when_read_or_when_their_caller_is_gone", replies)
                     .heavy_case(target, "each_effect_happens_once_though_the_process_is_killed", killed)
             }
 
@@ -204,6 +190,56 @@ macro_rules! with_pool {
                 eventually("the pruning", async || number(&pool, &count).await == 1).await;
             }
 
+            async fn once(fx: Fixture) {
+                let (pool, name, (probe, runs)) = (pool(&fx.url).await, fx.namespace.clone(), Probe::pair());
+                run(&pool, &format!("CREATE TABLE {name}_booked (id INTEGER)")).await;
+                let (database, table) = (fx.bus.clone(), format!("{name}_booked"));
+                let book = move |Placed { id }, mut transaction: Transaction<$database>, delivery: Delivery| async move {
+                    probe.record(delivery.attempt());
+                    sqlx::raw_sql(AssertSqlSafe(format!("INSERT INTO {table} VALUES ({id})"))).execute(&mut *transaction).await?;
+                    database.publish(&job(id)).in_transaction(&mut transaction).await?;
+                    match delivery.attempt() {
+                        1 => Err("it broke")?,
+                        2 => std::future::pending().await,
+                        // As after a deadlock whose error the handler has ignored.
+                        3 => drop(sqlx::raw_sql("ROLLBACK").execute(&mut *transaction).await),
+                        _ => {}
+                    }
+                    Ok::<_, postrider::BoxError>(())
+                };
+                let broker = postrider::connect("memory://").await.unwrap();
+                let consumer = postrider::Consumer::new().concurrency(1).timeout(Duration::from_secs(2)).retry(Retry::fixed(Duration::ZERO));
+                let worker = || broker.worker("test").consumer(consumer.clone().handle("book", book.clone())).state(pool.clone());
+                assert!(worker().start().await.unwrap_err().to_string().contains("Inbox"));
+                let worker = worker().state(fx.bus.inbox("shop")).start().await.unwrap();
+                for acked in [1, 2] {
+                    broker.publish(&Placed { id: 1 }).message_id("the same").await.unwrap();
+                    eventually("the ack", async || worker.stats().acked == acked).await;
+                }
+                assert_eq!(runs.rest(), [1, 2, 3, 4]);
+                assert_eq!((number(&pool, &format!("SELECT count(*) FROM {name}_booked")).await, fx.counts("jobs").await.ready), (1, 1));
+            }
+
+            async fn unique(fx: Fixture) {
+                let (pool, target) = (pool(&fx.url).await, postrider::connect("memory://").await.unwrap());
+                for (commits, is_duplicate) in [(false, false), (true, false), (true, true)] {
+                    let mut transaction = pool.begin().await.unwrap();
+                    let receipt = fx.bus.publish(&Rebuild).in_transaction(&mut transaction).await.unwrap();
+                    assert_eq!(receipt.is_duplicate(), is_duplicate);
+                    fx.bus.outbox().publish(&Rebuild).in_transaction(&mut transaction).await.unwrap();
+                    if commits { transaction.commit().await } else { transaction.rollback().await }.unwrap();
+                }
+                let relay = fx.bus.relay(&target).start().await.unwrap();
+                eventually("both acks", async || relay.stats().acked == 2).await;
+                assert_eq!((fx.counts("jobs").await.ready, target.admin().counts("jobs").await.unwrap().ready), (1, 1));
+            }
+
+            async fn replies(fx: Fixture) {
+                let (bus, pool) = (postrider::connect(with_own_tables(&fx)).await.unwrap(), pool(&fx.url).await);
+                let count = format!("SELECT count(*) FROM {}_replies", fx.namespace);
+                crate::server::replies_vanish(&bus, async |_| number(&pool, &count).await > 0).await;
+            }
+
             /// Places orders through the outbox, relays them, and books each through the inbox.
             pub async fn shop(url: String, name: String) {
                 let (bus, pool) = (postrider::connect(&url).await.unwrap(), pool(&url).await);
@@ -211,20 +247,15 @@ macro_rules! with_pool {
                     Ok(redis) => postrider::connect(format!("{}?namespace={name}", server_url(&redis))).await.unwrap(),
                     Err(_) => bus.clone(),
                 };
-                let shared = (bus.clone(), pool.clone(), name.clone());
-                let book = move |Placed { id }, delivery: Delivery| async move {
-                    let (bus, pool, name): (Bus, Pool<$database>, String) = shared;
-                    let mut transaction = pool.begin().await?;
-                    if bus.inbox("book").admit(&delivery, &mut transaction).await? {
-                        let booking = AssertSqlSafe(format!("INSERT INTO {name}_booked VALUES ({id})"));
-                        sqlx::raw_sql(booking).execute(&mut *transaction).await?;
-                        bus.publish(&job(id)).in_transaction(&mut transaction).await?;
-                    }
-                    Ok::<_, postrider::BoxError>(transaction.commit().await?)
+                let (database, table) = (bus.clone(), format!("{name}_booked"));
+                let book = move |Placed { id }, mut transaction: Transaction<$database>| async move {
+                    sqlx::raw_sql(AssertSqlSafe(format!("INSERT INTO {table} VALUES ({id})"))).execute(&mut *transaction).await?;
+                    database.publish(&job(id)).in_transaction(&mut transaction).await?;
+                    Ok::<_, postrider::BoxError>(())
                 };
                 let lease = Duration::from_secs(3);
                 let consumer = postrider::Consumer::new().retry(Retry::fixed(Duration::from_millis(50))).handle("book", book);
-                let _booking = broker.worker("book").consumer(consumer).lease(lease).start().await.unwrap();
+                let _booking = broker.worker("book").consumer(consumer).state(pool.clone()).state(bus.inbox("shop")).lease(lease).start().await.unwrap();
                 let _relay = bus.relay(&broker).lease(lease).start().await.unwrap();
                 let placed = number(&pool, &format!("SELECT count(*) FROM {name}_placed")).await as u32;
                 for first in (placed..ORDERS).step_by(10) {

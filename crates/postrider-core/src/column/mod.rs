@@ -146,6 +146,20 @@ impl ColumnKind {
     }
 }
 
+impl ColumnSpec {
+    /// Fails if the column with this name that is `stored` already has another type.
+    pub fn check_kind(&self, stored: ColumnKind) -> Result<()> {
+        let Self { name, kind, .. } = self;
+        if stored != *kind {
+            return Err(Error::invalid(format!(
+                "the column `{name}` is {stored:?} in this database, and {kind:?} here; all message \
+                 types share their columns, so give this one another name with `#[column(\"..\")]`"
+            )));
+        }
+        Ok(())
+    }
+}
+
 impl Cell {
     /// The cell for a value. It fails if the name is invalid, or the column cannot hold the value.
     pub fn new<T: ColumnValue>(name: Text, indexed: bool, value: &impl Operand<T>) -> Result<Self> {

@@ -6,6 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::body::{SerializeBody, read_body, write_body};
 use super::{DefaultRoute, Description, Message, naming};
+use crate::codec::Codecs;
 use crate::{DecodeError, Envelope, Result, Text};
 
 /// Makes a message of any serde type, named after that type.
@@ -26,15 +27,15 @@ impl<T: Serialize + DeserializeOwned + Send + 'static> Message for Json<T> {
         TypeId::of::<T>() == TypeId::of::<serde_json::Value>()
     }
 
-    fn encode(&self, envelope: &mut Envelope) -> Result<()> {
+    fn encode_with(&self, envelope: &mut Envelope, codecs: &Codecs) -> Result<()> {
         if Self::is_untyped() {
             envelope.name = None;
         }
-        write_body(envelope, self)
+        write_body(envelope, codecs, self)
     }
 
-    fn decode(envelope: &Envelope) -> Result<Self, DecodeError> {
-        read_body(envelope).map(Json)
+    fn decode_with(envelope: &Envelope, codecs: &Codecs) -> Result<Self, DecodeError> {
+        read_body(envelope, codecs).map(Json)
     }
 }
 

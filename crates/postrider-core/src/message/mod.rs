@@ -1,12 +1,15 @@
 pub(crate) mod body;
+mod fingerprint;
 mod finite;
 mod json;
 pub(crate) mod naming;
 pub mod property;
 mod raw;
 
+pub use self::fingerprint::{Fingerprint, Fingerprinter};
 pub use self::json::Json;
 pub use self::raw::RawMessage;
+use crate::codec::Codecs;
 use crate::{ColumnSpec, DecodeError, Destination, Envelope, Result, Text};
 
 /// A type that can be published and handled. Derive it.
@@ -25,6 +28,11 @@ pub trait Message: Sized + Send + 'static {
     /// Whether the type stands for any message, so that it handles those of every name.
     fn is_untyped() -> bool {
         false
+    }
+
+    /// Whether a message that travels under `name` is one of this type.
+    fn has_name(name: &str) -> bool {
+        Self::is_untyped() || Self::name() == name || Self::DESCRIPTION.aliases.contains(&name)
     }
 
     /// The type's dequeue columns.
@@ -47,10 +55,36 @@ pub trait Message: Sized + Send + 'static {
     }
 
     /// Writes the body, headers and properties into `envelope`, which has its name already.
-    fn encode(&self, envelope: &mut Envelope) -> Result<()>;
+    fn encode_with(&self, envelope: &mut Envelope, codecs: &Codecs) -> Result<()>;
 
     /// Reads a value out of `envelope`.
-    fn decode(envelope: &Envelope) -> Result<Self, DecodeError>;
+    fn decode_with(envelope: &Envelope, codecs: &Codecs) -> Result<Self, DecodeError>;
+
+    /// Like [`encode_with`](Self::encode_with), with the codecs that are built in.
+    fn encode(&self, envelope: &mut Envelope) -> Result<()> {
+        self.encode_with(envelope, &Codecs::new())
+    }
+
+    /// Like [`decode_with`](Self::decode_with), with the codecs that are built in.
+    fn decode(envelope: &Envelope) -> Result<Self, DecodeError> {
+        Self::decode_with(envelope, &Codecs::new())
+    }
+
+    /// Starts its fingerprint, if the type is unique.
+    fn fingerprinter(&self) -> Result<Option<Fingerprinter>> {
+        Ok(None)
+    }
+}
+
+/// A message that is answered: one with `#[message(reply = Type)]`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a request",
+    label = "it has no reply",
+    note = "add `#[message(reply = Type)]` to the type"
+)]
+pub trait Request: Message {
+    /// What its handler returns.
+    type Reply: Message;
 }
 
 /// What is known of a message type without a value.
@@ -66,6 +100,10 @@ pub struct Description {
     pub allow_unrouted: bool,
     /// Whether a field is bound to `Priority`.
     pub prioritized: bool,
+    /// Whether a publish is skipped while an equal message waits.
+    pub unique: bool,
+    /// Whether it is a [`Request`].
+    pub is_request: bool,
 }
 
 /// Where a message type goes unless a publish says otherwise.
@@ -90,6 +128,8 @@ impl Description {
         subject: "",
         allow_unrouted: false,
         prioritized: false,
+        unique: false,
+        is_request: false,
     };
 
     /// Whether the type says that it goes to an exchange.

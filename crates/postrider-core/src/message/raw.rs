@@ -1,6 +1,7 @@
 use bytes::Bytes;
 
 use super::{DefaultRoute, Description, Message};
+use crate::codec::Codecs;
 use crate::{DecodeError, Envelope, Headers, Properties, Result, Text, Value};
 
 /// Bytes or text with headers, for when there is no struct. Its handlers take every message of
@@ -68,7 +69,7 @@ impl Message for RawMessage {
         true
     }
 
-    fn encode(&self, envelope: &mut Envelope) -> Result<()> {
+    fn encode_with(&self, envelope: &mut Envelope, _: &Codecs) -> Result<()> {
         Self {
             name: envelope.name,
             properties: envelope.properties,
@@ -78,7 +79,7 @@ impl Message for RawMessage {
         Ok(())
     }
 
-    fn decode(envelope: &Envelope) -> Result<Self, DecodeError> {
+    fn decode_with(envelope: &Envelope, _: &Codecs) -> Result<Self, DecodeError> {
         let Envelope { name, properties, headers, body, .. } = envelope.clone();
         Ok(Self { name, properties, headers, body })
     }

@@ -3,8 +3,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Admin, Capabilities, Condition, Demand, Incoming, Outgoing, QueueSpec, Settlement};
-use crate::{Error, ErrorKind, Result, UnixMillis};
+use super::{
+    Admin, Capabilities, Condition, Demand, Incoming, Outgoing, Published, QueueSpec, Settlement,
+    Window,
+};
+use crate::{Envelope, Error, ErrorKind, Result, UnixMillis};
 
 /// Stores and moves envelopes. All policy, from retries to back-off, is the runtime's.
 ///
@@ -29,10 +32,22 @@ pub trait Transport: Send + Sync + 'static {
     /// A queue that is named directly is declared if need be. A queue gets one copy, however many
     /// of its bindings match. An outer error stands for every message. An error after which a
     /// message may have been stored must [say so](crate::Error::with_unknown_outcome).
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>>;
+    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>>;
 
     /// Opens a lease on a declared queue. It takes no message until it is asked to.
     async fn subscribe(&self, queue: &QueueSpec, lease: Duration) -> Result<Box<dyn Subscription>>;
+
+    /// Opens a reply queue with this address, which is new and the same in every namespace. It is
+    /// called only if [`Capabilities::replies`] is set.
+    async fn open_replies(&self, _address: &str) -> Result<Box<dyn ReplyQueue>> {
+        Err(Error::new(ErrorKind::Unsupported, "this transport has no reply queues"))
+    }
+
+    /// Sends each message to the reply queue that its route names. It creates none: a message whose
+    /// queue is gone is dropped, by the time that it expires. Each has an expiration.
+    async fn reply(&self, _batch: &[Outgoing]) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, "this transport has no reply queues"))
+    }
 
     /// The view for operators, if there is one.
     fn admin(&self) -> Option<&dyn Admin> {
@@ -74,9 +89,9 @@ pub trait Subscription: Send + Sync + 'static {
         Err(Error::new(ErrorKind::Unsupported, "this transport has no filters"))
     }
 
-    /// Says how many unsettled messages the runtime wants at most, for servers that push. A
-    /// transport hands back those that it has buffered beyond this. It starts at 0.
-    async fn set_window(&self, _messages: usize) -> Result<()> {
+    /// Says how many messages the runtime wants, for servers that push. A transport hands back
+    /// those that it has buffered beyond this. It starts closed.
+    async fn set_window(&self, _window: Window) -> Result<()> {
         Ok(())
     }
 
@@ -96,6 +111,15 @@ pub trait Subscription: Send + Sync + 'static {
     async fn close(&self) -> Result<()>;
 }
 
+/// Where one caller's replies arrive. Nothing is left of it once it has been dropped, or its process
+/// has died, and its replies have expired.
+#[async_trait]
+pub trait ReplyQueue: Send + 'static {
+    /// Waits for replies, which need no ack. After [`LeaseLost`](ErrorKind::LeaseLost) the queue is
+    /// gone; after any other error this is called again.
+    async fn receive(&mut self) -> Result<Vec<Envelope>>;
+}
+
 /// Writes on a connection of the user's, which is in a transaction. Its type is the driver's.
 #[async_trait]
 pub trait Transactions: Send + Sync {
@@ -104,7 +128,7 @@ pub trait Transactions: Send + Sync {
         &self,
         connection: &mut (dyn Any + Send),
         batch: &[Outgoing],
-    ) -> Result<Vec<Result<()>>>;
+    ) -> Result<Vec<Result<Published>>>;
 
     /// Records `key` for at least `keep_for`. Returns whether it is new.
     async fn record(

@@ -14,11 +14,12 @@ pub use async_trait::async_trait;
 pub use self::address::{Address, Namespace};
 pub use self::admin::{Admin, QueueCounts};
 pub use self::background::{background, in_background};
-pub use self::contract::{Subscription, Transactions, Transport};
+pub use self::contract::{ReplyQueue, Subscription, Transactions, Transport};
 pub use self::outage::Outage;
 pub use self::router::Router;
 pub use self::server::{Host, Server, TlsFiles};
 pub use self::types::{
-    Action, Binding, Capabilities, Demand, Incoming, Lane, Outgoing, QueueSpec, Settlement,
+    Action, Binding, Capabilities, Demand, Incoming, Lane, Outgoing, Published, QueueSpec,
+    Settlement, Window,
 };
 pub use crate::column::{Comparison, Condition, Piece};

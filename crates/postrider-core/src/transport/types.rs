@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{ColumnSpec, DecodeError, Envelope, Error, ErrorKind, Result, Route};
+use crate::{ColumnSpec, DecodeError, Envelope, Error, ErrorKind, Fingerprint, Result, Route};
 
 /// What a transport can do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,10 @@ pub struct Capabilities {
     pub priorities: bool,
     /// Columns are stored, and subscriptions can filter on them.
     pub columns: bool,
+    /// A [unique](Outgoing::unique) message is skipped while an equal one waits.
+    pub unique: bool,
+    /// There are [reply queues](super::ReplyQueue).
+    pub replies: bool,
 }
 
 impl Capabilities {
@@ -32,6 +36,8 @@ impl Capabilities {
             exchanges: false,
             priorities: false,
             columns: false,
+            unique: false,
+            replies: false,
         }
     }
 
@@ -89,6 +95,40 @@ pub struct Outgoing {
     pub allow_unrouted: bool,
     /// Whether a queue that is declared for it must order by priority.
     pub prioritized: bool,
+    /// A queue skips it if a message that was published with this fingerprint is there, and has
+    /// neither expired nor ever been received.
+    pub unique: Option<Fingerprint>,
+}
+
+/// What became of a message whose publish succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Published {
+    /// It is in a queue, or it was allowed to match none.
+    Stored,
+    /// Each queue that it went to skipped it, as an equal one waits there.
+    Duplicate,
+}
+
+/// How many unsettled messages the runtime wants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Window {
+    /// Those that run, or could start now.
+    pub least: usize,
+    /// With those that are worth fetching ahead.
+    pub most: usize,
+    /// Whether it wants none until the program says so, and not only for the moment.
+    is_closed: bool,
+}
+
+impl Window {
+    /// That of a consumer which is paused or stopping.
+    pub const CLOSED: Self = Self { least: 0, most: 0, is_closed: true };
+
+    /// That of a consumer which is at work.
+    pub fn new(least: usize, most: usize) -> Self {
+        Self { least, most, is_closed: false }
+    }
 }
 
 impl Outgoing {
@@ -98,9 +138,9 @@ impl Outgoing {
     }
 
     /// The result of this publish, if no binding matches it.
-    pub fn unrouted(&self) -> Result<()> {
+    pub fn unrouted(&self) -> Result<Published> {
         if self.allow_unrouted {
-            return Ok(());
+            return Ok(Published::Stored);
         }
         let cause = format!(
             "no queue is bound to {}; start or declare its worker first, or allow that with \

@@ -36,7 +36,7 @@ fn message_type<'a>(signature: &'a Signature, mistakes: &Mistakes) -> Option<&'a
         Some(FnArg::Typed(first)) if matches!(*first.ty, Type::Reference(_)) => {
             (first.ty.to_token_stream(), "a handler takes its message by value; remove the `&`")
         }
-        Some(FnArg::Typed(first)) if is_state(&first.ty) => {
+        Some(FnArg::Typed(first)) if is_generic(&first.ty, "State") => {
             (first.ty.to_token_stream(), "a handler takes its message first, and `State` after it")
         }
         Some(FnArg::Typed(first)) => return Some(&first.ty),
@@ -49,10 +49,10 @@ fn message_type<'a>(signature: &'a Signature, mistakes: &Mistakes) -> Option<&'a
     None
 }
 
-/// A message may well be called `State`, but hardly `State<T>`.
-fn is_state(ty: &Type) -> bool {
+/// A message may well be called `State` or `Batch`, but hardly with a parameter.
+fn is_generic(ty: &Type, name: &str) -> bool {
     let Type::Path(ty) = ty else { return false };
-    ty.path.segments.last().is_some_and(|last| last.ident == "State" && !last.arguments.is_empty())
+    ty.path.segments.last().is_some_and(|last| last.ident == name && !last.arguments.is_empty())
 }
 
 fn registration(function: &ItemFn, message: &Type, options: &Options) -> TokenStream {
@@ -65,19 +65,30 @@ fn registration(function: &ItemFn, message: &Type, options: &Options) -> TokenSt
         None => quote!(::core::option::Option::None),
     };
     let settings = options.builder_calls();
-    let pattern_checks = pattern_checks(message, options);
-    let handle = quote_spanned!(ident.span()=> .handle(#name, #ident));
+    let shown = message.to_token_stream().to_string().replace(' ', "");
+    let message = &match is_generic(message, "Batch") {
+        true => {
+            syn::parse_quote_spanned!(message.span()=> <#message as #root::__private::Input>::Message)
+        }
+        false => message.clone(),
+    };
+    let pattern_checks = pattern_checks(message, &shown, options);
     let consumer = quote_spanned!(message.span()=> #root::Consumer::<#message>::new());
+    let annotated = quote_spanned! {ident.span()=>
+        const __HANDLER: #root::__private::Annotated<#message> = #root::__private::Annotated::handler(&#ident);
+        const _: () = ::core::assert!(!__HANDLER.lacks_reply, "{}", #root::__private::LACKS_REPLY);
+    };
     quote! {
         #(#conditions)*
         const _: () = {
+            #annotated
             #pattern_checks
             #root::__private::inventory::submit! {
                 #root::__private::Registration {
                     function: || ::core::any::Any::type_id(&#ident),
                     path: ::core::concat!(::core::module_path!(), "::", #name),
                     worker: #worker,
-                    consumer: || #consumer #settings #handle.into_spec(),
+                    consumer: || (__HANDLER.add)(#consumer #settings, #name, &#ident).into_spec(),
                 }
             }
         };
@@ -85,13 +96,12 @@ fn registration(function: &ItemFn, message: &Type, options: &Options) -> TokenSt
 }
 
 /// Only the compiler knows the message's subject, so these checks are left for it to evaluate.
-fn pattern_checks(message: &Type, options: &Options) -> TokenStream {
+fn pattern_checks(message: &Type, shown: &str, options: &Options) -> TokenStream {
     if options.unchecked || options.exchange.is_some() {
         return TokenStream::new();
     }
     let root = &options.root;
     let checks = options.patterns.iter().map(|pattern| {
-        let shown = message.to_token_stream().to_string().replace(' ', "");
         let no_exchange = format!(
             "`{shown}` goes to no exchange, so it has no subject; add `exchange = \"..\"` to the \
              message or to the handler"

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use postrider_syntax::{name, subject};
+use postrider_syntax::{name, subject, time};
 use proc_macro2::TokenStream;
 use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
@@ -18,7 +18,9 @@ pub struct Options {
     pub patterns: Vec<LitStr>,
     pub unchecked: bool,
     queue: Option<LitStr>,
-    timeout: Option<Duration>,
+    /// By the `Consumer` method that takes each.
+    durations: Vec<(&'static str, Duration)>,
+    rate_limit: Option<(u32, Duration)>,
     /// Those that are passed as they are to the `Consumer` method of the same name.
     passed_on: Vec<(&'static str, Expr)>,
 }
@@ -33,11 +35,24 @@ impl Options {
             unchecked: arguments.flag("unchecked").is_some(),
             worker: arguments.string("worker"),
             name: arguments.string("name"),
-            timeout: arguments.string("timeout").and_then(|text| duration(&text, mistakes)),
-            passed_on: ["concurrency", "retry", "filter", "on_complete", "on_timeout"]
+            durations: ["timeout", "batch_wait"]
                 .into_iter()
-                .filter_map(|key| Some((key, arguments.expression(key)?)))
+                .filter_map(|key| Some((key, read(&arguments.string(key)?, duration, mistakes)?)))
                 .collect(),
+            rate_limit: arguments
+                .string("rate_limit")
+                .and_then(|text| read(&text, time::rate, mistakes)),
+            passed_on: [
+                "concurrency",
+                "batch_size",
+                "retry",
+                "filter",
+                "on_complete",
+                "on_timeout",
+            ]
+            .into_iter()
+            .filter_map(|key| Some((key, arguments.expression(key)?)))
+            .collect(),
             root: arguments.root(),
         };
         arguments.finish("handler option");
@@ -56,9 +71,13 @@ impl Options {
         if let (Some(exchange), []) = (&self.exchange, &self.patterns[..]) {
             calls.extend(quote!(.exchange(#exchange)));
         }
-        calls.extend(self.timeout.map(|timeout| {
-            let (seconds, nanos) = (timeout.as_secs(), timeout.subsec_nanos());
-            quote!(.timeout(::core::time::Duration::new(#seconds, #nanos)))
+        calls.extend(self.durations.iter().map(|(key, duration)| {
+            let (method, duration) = (quote::format_ident!("{key}"), tokens(*duration));
+            quote!(.#method(#duration))
+        }));
+        calls.extend(self.rate_limit.map(|(messages, period)| {
+            let period = tokens(period);
+            quote!(.rate_limit(#messages, #period))
         }));
         calls.extend(self.passed_on.iter().map(|(key, value)| {
             let method = syn::Ident::new(key, value.span());
@@ -81,10 +100,10 @@ impl Options {
         for pattern in &self.patterns {
             mistakes.check(pattern, self.check_pattern(&pattern.value()));
         }
-        for (_, value) in self.passed_on.iter().filter(|(key, _)| *key == "concurrency") {
+        for (key, value) in &self.passed_on {
             if matches!(value, Expr::Lit(ExprLit { lit: Lit::Int(n), .. }) if n.base10_digits() == "0")
             {
-                mistakes.at(value, "the concurrency must be at least 1");
+                mistakes.at(value, format!("the {} must be at least 1", key.replace('_', " ")));
             }
         }
     }
@@ -109,12 +128,18 @@ fn no_placeholder(text: &str) -> Result<(), String> {
     Ok(())
 }
 
-fn duration(text: &LitStr, mistakes: &Mistakes) -> Option<Duration> {
-    let cause = match humantime::parse_duration(&text.value()) {
-        Ok(duration) if !duration.is_zero() => return Some(duration),
-        Ok(_) => "it is zero",
-        Err(_) => "write a number and a unit, such as \"500ms\", \"30s\" or \"2m\"",
-    };
-    mistakes.at(text, format!("invalid duration {:?}: {cause}", text.value()));
-    None
+fn read<T>(text: &LitStr, parse: fn(&str) -> Result<T, String>, mistakes: &Mistakes) -> Option<T> {
+    parse(&text.value()).map_err(|cause| mistakes.at(text, cause)).ok()
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    match time::duration(text)? {
+        Duration::ZERO => Err(format!("invalid duration {text:?}: it is zero")),
+        duration => Ok(duration),
+    }
+}
+
+fn tokens(duration: Duration) -> TokenStream {
+    let (seconds, nanos) = (duration.as_secs(), duration.subsec_nanos());
+    quote!(::core::time::Duration::new(#seconds, #nanos))
 }

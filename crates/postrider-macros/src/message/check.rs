@@ -21,6 +21,7 @@ pub fn all(model: &Model, mistakes: &Mistakes) {
         placeholders,
         bindings,
         columns,
+        uniqueness,
     ];
     for rule in rules {
         rule(model, mistakes);
@@ -146,6 +147,20 @@ fn columns(model: &Model, mistakes: &Mistakes) {
         mistakes.check(&column.name, name::check_column(&name));
         if let Some(first) = owners.insert(name.clone(), field.name()) {
             mistakes.at(&column.name, format!("the column `{name}` is bound to `{first}` already"));
+        }
+    }
+}
+
+fn uniqueness(model: &Model, mistakes: &Mistakes) {
+    if let (Some(unique), Some(_)) = (&model.unique, &model.reply) {
+        mistakes.at(unique, "a request cannot be `unique`: one that is skipped would get no reply");
+    }
+    for field in &model.fields {
+        let Some(flag) = &field.ignore_hash else { continue };
+        if model.unique.is_none() {
+            mistakes.at(flag, "`ignore_hash` needs `#[message(unique)]` on the type");
+        } else if model.own_serde {
+            mistakes.at(flag, "`ignore_hash` cannot take a field out of the type's own `Serialize`; remove `#[message(serde)]`");
         }
     }
 }

@@ -8,6 +8,7 @@ use syn::{GenericParam, Generics, Ident, parse_quote};
 
 use super::field::{Binding, Conversion, Field};
 use super::model::Model;
+use super::patterns::{request, uniqueness};
 use super::shadow;
 use super::template::{Part, Template};
 
@@ -22,6 +23,18 @@ pub fn implementation(model: &Model) -> TokenStream {
     let (description, name, routing) = (description(model), name(model), routing(model));
     let writes = model.fields.iter().map(write_field);
     let decode = decode(model);
+    let (hashed_body, fingerprinter) = uniqueness(model);
+    let request = request(model, &generics);
+    let formats = [
+        (quote!(content_type), &model.content_type),
+        (quote!(content_encoding), &model.content_encoding),
+    ];
+    let formats = formats.into_iter().filter_map(|(property, text)| {
+        let text = text.as_ref()?;
+        Some(
+            quote!(__envelope.properties.#property.get_or_insert(#root::Text::from_static(#text));),
+        )
+    });
     let (column_writes, column_specs) = super::columns::in_message_impl(model);
     quote! {
         #[allow(dead_code, non_snake_case, clippy::all, clippy::pedantic)]
@@ -40,7 +53,11 @@ pub fn implementation(model: &Model) -> TokenStream {
                 ) -> __Result<__S::Ok, __S::Error> {
                     #serializer::serialize(self, __serializer)
                 }
+
+                #hashed_body
             }
+
+            #request
 
             #[automatically_derived]
             impl #parameters #root::Message for #ident #arguments #conditions {
@@ -52,14 +69,23 @@ pub fn implementation(model: &Model) -> TokenStream {
 
                 #routing
                 #column_specs
+                #fingerprinter
 
-                fn encode(&self, __envelope: &mut #root::Envelope) -> #root::Result<()> {
+                fn encode_with(
+                    &self,
+                    __envelope: &mut #root::Envelope,
+                    __codecs: &#root::codec::Codecs,
+                ) -> #root::Result<()> {
                     #(#writes)*
                     #column_writes
-                    __p::write_body(__envelope, self)
+                    #(#formats)*
+                    __p::write_body(__envelope, __codecs, self)
                 }
 
-                fn decode(__envelope: &#root::Envelope) -> __Result<Self, #root::DecodeError> {
+                fn decode_with(
+                    __envelope: &#root::Envelope,
+                    __codecs: &#root::codec::Codecs,
+                ) -> __Result<Self, #root::DecodeError> {
                     #decode
                 }
             }
@@ -77,7 +103,10 @@ pub fn stand_in(model: &Model) -> TokenStream {
         .predicates
         .push(parse_quote!(Self: ::core::marker::Send + 'static));
     let (parameters, arguments, conditions) = generics.split_for_impl();
+    let request = request(model, &generics);
     quote! {
+        #request
+
         #[automatically_derived]
         impl #parameters #root::Message for #ident #arguments #conditions {
             const DESCRIPTION: #root::Description = #root::Description {
@@ -89,11 +118,14 @@ pub fn stand_in(model: &Model) -> TokenStream {
                 ::core::unreachable!()
             }
 
-            fn encode(&self, _: &mut #root::Envelope) -> #root::Result<()> {
+            fn encode_with(&self, _: &mut #root::Envelope, _: &#root::codec::Codecs) -> #root::Result<()> {
                 ::core::unreachable!()
             }
 
-            fn decode(_: &#root::Envelope) -> ::core::result::Result<Self, #root::DecodeError> {
+            fn decode_with(
+                _: &#root::Envelope,
+                _: &#root::codec::Codecs,
+            ) -> ::core::result::Result<Self, #root::DecodeError> {
                 ::core::unreachable!()
             }
         }
@@ -151,7 +183,8 @@ fn description(model: &Model) -> TokenStream {
     };
     let subject = model.subject.as_ref().map(|subject| subject.filled(&HOLE.to_string()));
     let subject = subject.unwrap_or_default();
-    let allow_unrouted = model.allow_unrouted.is_some();
+    let (allow_unrouted, unique) = (model.allow_unrouted.is_some(), model.unique.is_some());
+    let is_request = model.reply.is_some();
     let is_priority =
         |f: &Field| matches!(&f.binding, Binding::Property(name) if name == "Priority");
     let prioritized = model.fields.iter().any(is_priority);
@@ -162,6 +195,8 @@ fn description(model: &Model) -> TokenStream {
             subject: #subject,
             allow_unrouted: #allow_unrouted,
             prioritized: #prioritized,
+            unique: #unique,
+            is_request: #is_request,
         }
     }
 }
@@ -317,7 +352,7 @@ fn decode(model: &Model) -> TokenStream {
         let values = model.bound_fields().map(read_field);
         return quote! {
             #[allow(unused_mut)]
-            let mut __message: Self = __p::read_body(__envelope)?;
+            let mut __message: Self = __p::read_body(__envelope, __codecs)?;
             #(__message.#members = #values;)*
             __Result::Ok(__message)
         };
@@ -328,7 +363,7 @@ fn decode(model: &Model) -> TokenStream {
     let members = model.fields.iter().map(|field| &field.member);
     let values = model.fields.iter().map(read_field);
     quote! {
-        let __body: __Read #arguments = __p::#read(__envelope)?;
+        let __body: __Read #arguments = __p::#read(__envelope, __codecs)?;
         __Result::Ok(Self { #(#members: #values),* })
     }
 }

@@ -30,6 +30,7 @@ pub struct Field<'a> {
     pub default: Option<ExprPath>,
     pub serde: SerdeAttributes,
     pub column: Option<Column>,
+    pub ignore_hash: Option<Ident>,
 }
 
 /// Where a field travels.
@@ -48,12 +49,21 @@ pub enum Conversion {
 
 impl<'a> Field<'a> {
     pub fn read(field: &'a syn::Field, member: Member, mistakes: &Mistakes) -> Self {
-        Arguments::of(&field.attrs, "message", mistakes).finish("field attribute");
+        let mut arguments = Arguments::of(&field.attrs, "message", mistakes);
+        let ignore_hash = arguments.flag("ignore_hash");
+        arguments.finish("field attribute");
         let serde = SerdeAttributes::of(&field.attrs, mistakes);
         let default = serde.default_function();
         let column = Column::read(field, mistakes);
-        let mut read =
-            Self { member, ty: &field.ty, binding: Binding::Body, default, serde, column };
+        let mut read = Self {
+            member,
+            ty: &field.ty,
+            binding: Binding::Body,
+            default,
+            serde,
+            column,
+            ignore_hash,
+        };
 
         let mut bindings = field.attrs.iter().filter(|attribute| is_binding(attribute));
         match bindings.next() {

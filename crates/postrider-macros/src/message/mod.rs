@@ -5,6 +5,7 @@ mod columns;
 mod expand;
 mod field;
 mod model;
+mod patterns;
 mod shadow;
 mod template;
 

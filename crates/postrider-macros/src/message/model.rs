@@ -17,6 +17,11 @@ pub struct Model<'a> {
     pub exchange: Option<Template>,
     pub subject: Option<Template>,
     pub allow_unrouted: Option<syn::Ident>,
+    pub unique: Option<syn::Ident>,
+    pub reply: Option<syn::Type>,
+    /// The `ContentType` and `ContentEncoding` of a value that has none of its own.
+    pub content_type: Option<LitStr>,
+    pub content_encoding: Option<LitStr>,
     /// Whether the body goes through the type's own serde impls.
     pub own_serde: bool,
     pub serde: SerdeAttributes,
@@ -40,6 +45,10 @@ impl<'a> Model<'a> {
             exchange: arguments.string("exchange").map(template),
             subject: arguments.string("subject").map(template),
             allow_unrouted: arguments.flag("allow_unrouted"),
+            unique: arguments.flag("unique"),
+            reply: arguments.type_name("reply"),
+            content_type: arguments.string("content_type"),
+            content_encoding: arguments.string("content_encoding"),
             own_serde: arguments.flag("serde").is_some(),
             root: arguments.root(),
             serde: SerdeAttributes::of(&input.attrs, mistakes),
@@ -62,6 +71,10 @@ impl<'a> Model<'a> {
 
     pub fn field(&self, name: &str) -> Option<&Field<'a>> {
         self.fields.iter().find(|field| field.name() == name)
+    }
+
+    pub fn ignores_fields(&self) -> bool {
+        self.body_fields().any(|field| field.ignore_hash.is_some())
     }
 
     pub fn is_tuple(&self) -> bool {

@@ -10,7 +10,7 @@ use syn::{Generics, Member};
 use super::field::{Binding, Field};
 use super::model::Model;
 
-/// `__Written` and `__Read`, with `generics` that hold the serde bounds already.
+/// `__Written`, `__Read` and perhaps `__Hashed`, with `generics` that hold the serde bounds already.
 pub fn structs(model: &Model, generics: &Generics) -> TokenStream {
     let Model { root, input, .. } = model;
     let ident = &input.ident;
@@ -23,13 +23,24 @@ pub fn structs(model: &Model, generics: &Generics) -> TokenStream {
     let theirs = model.serde.except(&["crate", "bound", "default"]);
     let common = quote!(crate = #serde_path, bound = "", #rename #expecting #(#theirs,)*);
 
-    let written = model.fields.iter().map(|field| match field.binding {
-        Binding::Body => declare(model, field, field.serde.except(&["bound"])),
-        _ => declare(model, field, [quote!(skip)]),
-    });
-    let written = body(model, generics, written.collect());
-
     let (parameters, arguments, conditions) = generics.split_for_impl();
+    let mirror = |name: TokenStream, keeps: fn(&Field) -> bool| {
+        let fields = model.fields.iter().map(|field| match field.binding {
+            Binding::Body if keeps(field) => declare(model, field, field.serde.except(&["bound"])),
+            _ => declare(model, field, [quote!(skip)]),
+        });
+        let fields = body(model, generics, fields.collect());
+        quote! {
+            #[derive(#serde::Serialize)]
+            #[serde(remote = #remote, #common)]
+            struct #name #parameters #fields
+        }
+    };
+    let written = mirror(quote!(__Written), |_| true);
+    let hashed = model
+        .ignores_fields()
+        .then(|| mirror(quote!(__Hashed), |field| field.ignore_hash.is_none()));
+
     let read =
         model.body_fields().map(|field| declare(model, field, field.serde.except(&["bound"])));
     let mut read: Vec<_> = read.collect();
@@ -52,9 +63,8 @@ pub fn structs(model: &Model, generics: &Generics) -> TokenStream {
         }
     });
     quote! {
-        #[derive(#serde::Serialize)]
-        #[serde(remote = #remote, #common)]
-        struct __Written #parameters #written
+        #written
+        #hashed
 
         #[derive(#serde::Deserialize)]
         #[serde(#common #use_default)]

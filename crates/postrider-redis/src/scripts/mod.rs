@@ -39,6 +39,7 @@ macro_rules! scripts {
 
 scripts! {
     PUBLISH = "" + "publish.lua";
+    REPLY = "" + "reply.lua";
     LAYOUT = " flags=allow-oom" + "layout.lua";
     BIND = " flags=allow-oom" + "bind.lua";
     BINDINGS = " flags=no-writes" + "bindings.lua";

@@ -5,7 +5,7 @@
 -- A claim is what one fetch took from one list. Its entries are a list of their own, and `held` has
 -- where they came from and a mark for each, '.' while it is open. So an ack writes no entry.
 local TOP, SUSPECTS = 10, 11
-local DELAYED, DEAD, LEASES, CLAIMS, HELD, SIZES = unpack(KEYS, 12, 17)
+local DELAYED, DEAD, LEASES, CLAIMS, HELD, SIZES, UNIQUE = unpack(KEYS, 12, 18)
 local CHANNEL, LEASE, LENGTH = ARGV[1], ARGV[2], tonumber(ARGV[3])
 local LOST, OPEN = '\0lost', string.byte('.')
 local now = clock()

@@ -30,7 +30,20 @@ local function promote_due()
   end
 end
 
-local claims = {}
+-- A key is freed by its holder alone: another message may have taken it since.
+local function free_keys(entries)
+  local keys, holders, freed = {}, {}, {}
+  for _, entry in ipairs(entries) do
+    local unique, holder = uniqueness(entry, 0)
+    keys[#keys + 1], holders[#holders + 1] = unique, holder
+  end
+  for index, holder in ipairs(values_of(UNIQUE, keys)) do
+    freed[#freed + 1] = holder == holders[index] and keys[index] or nil
+  end
+  sliced('HDEL', UNIQUE, freed, 1, #freed)
+end
+
+local claims, has_unique = {}, check(UNIQUE, 'hash')
 
 local function claim_from(list, size)
   local taken = {}
@@ -51,6 +64,9 @@ local function claim_from(list, size)
     sliced('RPUSH', claim_key(claim), taken, 1, #taken)
     redis.call('HSET', HELD, claim, list, claim .. ':marks', string.rep('.', #taken))
     redis.call('ZADD', CLAIMS, 0, claim)
+    if has_unique then
+      free_keys(taken)
+    end
     claims[#claims + 1], most, tag = taken, most - #taken, tag + #taken
   end
 end

@@ -1,31 +1,43 @@
 use std::any::{Any, TypeId, type_name};
 use std::ops::{Deref, DerefMut};
 
-use super::{Completion, Delivery};
+use super::{Call, Completion, Delivery, Verdict};
 
 /// A clone of the value of this type that was given to the worker's
 /// [`state`](crate::WorkerBuilder::state).
 #[derive(Clone, Copy, Debug, Default)]
 pub struct State<T>(pub T);
 
-/// What a handler may take after its message: [`State`], [`Delivery`] and, in a hook,
-/// [`Completion`].
+/// What a handler may take after its message: [`State`], [`Delivery`], a SQL `Transaction` and, in
+/// a hook, [`Completion`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a handler",
     note = "the message comes first; after it, take `State<T>` or `Delivery`"
 )]
 pub trait Argument: Sized + Send + 'static {
     #[doc(hidden)]
-    fn need() -> Option<Need>;
+    fn needs() -> Vec<Need>;
+    /// An error ends the run before the handler starts.
     #[doc(hidden)]
-    fn get(delivery: &Delivery, completion: Option<&Completion>) -> Option<Self>;
+    fn get(call: &mut Call) -> impl Future<Output = Result<Self, Verdict>> + Send;
 }
 
 /// What must be there for an argument, which a worker checks when it starts.
 #[derive(Clone, Copy)]
 pub enum Need {
-    State { id: TypeId, name: &'static str },
+    /// A state.
+    State {
+        /// Its type.
+        id: TypeId,
+        /// That type's name.
+        name: &'static str,
+    },
+    /// To be in a hook.
     Completion,
+    /// To be in a run for one message.
+    Delivery,
+    /// To be in a handler of one message.
+    Transaction,
 }
 
 /// A worker's state, one value of each type. There are few, so a list is quickest.
@@ -50,32 +62,37 @@ impl States {
 }
 
 impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
-    fn need() -> Option<Need> {
-        Some(Need::State { id: TypeId::of::<T>(), name: type_name::<T>() })
+    fn needs() -> Vec<Need> {
+        vec![Need::State { id: TypeId::of::<T>(), name: type_name::<T>() }]
     }
 
-    fn get(delivery: &Delivery, _: Option<&Completion>) -> Option<Self> {
-        delivery.states().get().cloned().map(State)
+    async fn get(call: &mut Call) -> Result<Self, Verdict> {
+        call.delivery
+            .states()
+            .get()
+            .cloned()
+            .map(State)
+            .ok_or_else(|| call.fail("a state is missing"))
     }
 }
 
 impl Argument for Delivery {
-    fn need() -> Option<Need> {
-        None
+    fn needs() -> Vec<Need> {
+        vec![Need::Delivery]
     }
 
-    fn get(delivery: &Delivery, _: Option<&Completion>) -> Option<Self> {
-        Some(delivery.clone())
+    async fn get(call: &mut Call) -> Result<Self, Verdict> {
+        Ok(call.delivery.clone())
     }
 }
 
 impl Argument for Completion {
-    fn need() -> Option<Need> {
-        Some(Need::Completion)
+    fn needs() -> Vec<Need> {
+        vec![Need::Completion]
     }
 
-    fn get(_: &Delivery, completion: Option<&Completion>) -> Option<Self> {
-        completion.cloned()
+    async fn get(call: &mut Call) -> Result<Self, Verdict> {
+        call.completion.clone().ok_or_else(|| call.fail("only a hook has a completion"))
     }
 }
 

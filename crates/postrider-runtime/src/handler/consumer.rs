@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use postrider_core::{ColumnSpec, Description, Message, Text};
 
-use super::{Callable, FilterSource, Handler, IntoFilter};
+use super::{Callable, FilterSource, Handler, IntoFilter, LACKS_REPLY};
 use crate::Retry;
 
 /// Handlers for the message type `M`, with their queue and options, put together at run time.
@@ -54,9 +54,28 @@ impl<M: Message> Consumer<M> {
         self.binding(Some(exchange.into()), None)
     }
 
-    /// Sets how many of the queue's messages are handled at once. The default is 16.
+    /// Sets how many of the queue's messages, or batches, are handled at once. The default is 16.
     pub fn concurrency(mut self, messages: usize) -> Self {
         self.spec.options.concurrency = Some(messages);
+        self
+    }
+
+    /// Starts at most this many of the queue's messages in each `period`, evenly spaced. The limit
+    /// is this worker's alone.
+    pub fn rate_limit(mut self, messages: u32, period: Duration) -> Self {
+        self.spec.options.rate_limit = Some((messages, period));
+        self
+    }
+
+    /// Sets the most messages in a [`Batch`](crate::Batch). The default is 100.
+    pub fn batch_size(mut self, messages: usize) -> Self {
+        self.spec.options.batch_size = Some(messages);
+        self
+    }
+
+    /// Sets how long a [`Batch`](crate::Batch) that is not full waits for more. The default is 1 second.
+    pub fn batch_wait(mut self, wait: Duration) -> Self {
+        self.spec.options.batch_wait = Some(wait);
         self
     }
 
@@ -81,28 +100,33 @@ impl<M: Message> Consumer<M> {
 
     /// Adds a handler. All run in parallel on each message, and a retry reruns only those that
     /// have not succeeded, which it knows by `name`. A `#[handler]` function brings its options.
-    pub fn handle<A>(mut self, name: impl Into<String>, handler: impl Handler<M, A>) -> Self {
-        self.spec.handlers.push(HandlerSpec { name: name.into(), call: Callable::new(handler) });
-        self
+    pub fn handle<A, H: Handler<M, A>>(self, name: impl Into<String>, handler: H) -> Self {
+        const { assert!(!(M::DESCRIPTION.is_request && H::IS_SILENT), "{}", LACKS_REPLY) };
+        self.with_handler(name.into(), handler.into_callable())
     }
 
     /// Adds a hook that runs after each attempt, when all handlers have ended. It may take a
     /// [`Completion`](crate::Completion). If it fails, so does the attempt.
     pub fn on_complete<A>(mut self, hook: impl Handler<M, A>) -> Self {
-        self.spec.options.on_complete.push(Callable::new(hook));
+        self.spec.options.on_complete.push(hook.into_callable());
         self
     }
 
     /// Sets the hook that runs in place of `on_complete` when a handler has timed out. What it
     /// returns is taken as that handler's outcome.
     pub fn on_timeout<A>(mut self, hook: impl Handler<M, A>) -> Self {
-        self.spec.options.on_timeout = vec![Callable::new(hook)];
+        self.spec.options.on_timeout = vec![hook.into_callable()];
         self
     }
 
     #[doc(hidden)]
     pub fn into_spec(self) -> ConsumerSpec {
         self.spec
+    }
+
+    pub(super) fn with_handler(mut self, name: String, call: Callable) -> Self {
+        self.spec.handlers.push(HandlerSpec { name, call });
+        self
     }
 
     fn binding(mut self, exchange: Option<String>, pattern: Option<String>) -> Self {
@@ -160,6 +184,9 @@ pub(crate) struct Options {
     pub queue: Option<String>,
     pub bindings: Vec<BindingSpec>,
     pub concurrency: Option<usize>,
+    pub rate_limit: Option<(u32, Duration)>,
+    pub batch_size: Option<usize>,
+    pub batch_wait: Option<Duration>,
     pub timeout: Option<Duration>,
     pub retry: Option<Retry>,
     pub filter: Option<FilterSource>,

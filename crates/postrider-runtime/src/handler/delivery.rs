@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use postrider_core::{Envelope, Headers, Message, UnixMillis, Value};
+use postrider_core::{DecodeError, Envelope, Headers, Message, Text, UnixMillis, Value};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::States;
-use crate::{Bus, Publish, PublishAll, Retry};
+use crate::{Bus, Publish, PublishAll, Retry, request};
 
 /// One attempt at one message: what came with it, and a way to publish what follows from it.
 #[derive(Clone)]
@@ -30,6 +30,10 @@ pub(crate) struct Scope {
     pub bus: Option<Bus>,
     pub queue: String,
     pub retry: Retry,
+    /// The names of the messages that a handler replies to.
+    pub requests: Vec<Text>,
+    /// Whether the policy holds also while a caller waits, as it does if it is the queue's own.
+    pub retries_requests: bool,
     pub states: Arc<States>,
     /// Fires when the worker starts to shut down, or the lease is lost.
     pub ending: CancellationToken,
@@ -59,7 +63,7 @@ impl Delivery {
     /// Whether a failure now makes the message a dead letter. A rule for one
     /// [error type](Retry::on) can allow more or fewer attempts than this counts on.
     pub fn is_last_attempt(&self) -> bool {
-        self.0.scope.retry.is_last(self.attempt())
+        self.is_only_attempt() || self.0.scope.retry.is_last(self.attempt())
     }
 
     /// When the message was published.
@@ -126,7 +130,38 @@ impl Delivery {
 
     /// The same delivery, with a timeout of its own.
     pub(crate) fn fork(&self) -> Self {
-        Self::new(self.envelope().clone(), self.0.scope.clone())
+        self.with_envelope(self.envelope().clone())
+    }
+
+    pub(crate) fn with_envelope(&self, envelope: Envelope) -> Self {
+        Self::new(envelope, self.0.scope.clone())
+    }
+
+    pub(crate) fn decode<M: Message>(&self) -> Result<M, DecodeError> {
+        match &self.0.scope.bus {
+            Some(bus) => bus.decode(self.envelope()),
+            None => M::decode(self.envelope()),
+        }
+    }
+
+    /// The publish that answers this message, if it says where to.
+    pub(crate) fn reply<R: Message>(&self, reply: &R) -> Option<Publish> {
+        request::reply(self.0.scope.bus.as_ref()?, self.envelope(), reply)
+    }
+
+    /// Whether it is a request that a handler here replies to.
+    pub(crate) fn is_request(&self) -> bool {
+        let requests = &self.0.scope.requests;
+        self.envelope().name.as_ref().map_or(!requests.is_empty(), |name| requests.contains(name))
+    }
+
+    /// Whether its reply goes to a caller that waits, and not to a queue that lasts.
+    pub(crate) fn has_caller(&self) -> bool {
+        self.envelope().properties.reply_to.as_deref().is_some_and(request::is_callers)
+    }
+
+    fn is_only_attempt(&self) -> bool {
+        !self.0.scope.retries_requests && self.is_request() && self.has_caller()
     }
 
     pub(crate) fn states(&self) -> &States {
@@ -134,7 +169,7 @@ impl Delivery {
     }
 
     pub(crate) fn wait_after(&self, error: &dyn Any) -> Option<Duration> {
-        self.0.scope.retry.wait_after(self.attempt(), error)
+        self.0.scope.retry.wait_after(self.attempt(), error).filter(|_| !self.is_only_attempt())
     }
 
     pub(crate) fn time_out(&self) {

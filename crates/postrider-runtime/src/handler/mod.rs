@@ -1,6 +1,8 @@
 //! What users write handlers with, and how their types are erased.
 
 mod argument;
+mod batch;
+mod call;
 mod completion;
 mod consumer;
 mod delivery;
@@ -9,8 +11,10 @@ mod function;
 mod outcome;
 mod registry;
 
-pub use self::argument::{Argument, State};
-pub(crate) use self::argument::{Need, States};
+pub(crate) use self::argument::States;
+pub use self::argument::{Argument, Need, State};
+pub use self::batch::{Batch, Input, IntoOutcomes};
+pub use self::call::Call;
 pub use self::completion::{Completion, HandlerError};
 pub use self::consumer::Consumer;
 pub(crate) use self::consumer::{BindingSpec, ConsumerSpec, HandlerSpec, MessageType, Options};
@@ -18,8 +22,7 @@ pub use self::delivery::Delivery;
 pub(crate) use self::delivery::Scope;
 pub(crate) use self::filter::FilterSource;
 pub use self::filter::IntoFilter;
-pub use self::function::Handler;
 pub(crate) use self::function::{Callable, Run};
-pub(crate) use self::outcome::Verdict;
-pub use self::outcome::{IntoOutcome, Outcome};
-pub use self::registry::Registration;
+pub use self::function::{Handler, LACKS_REPLY};
+pub use self::outcome::{IntoOutcome, IntoReply, Outcome, Verdict};
+pub use self::registry::{Annotated, Registration};

@@ -33,24 +33,44 @@ impl Outcome {
     note = "return `()`, `Outcome`, or a `Result` of either whose error is `Display + 'static`"
 )]
 pub trait IntoOutcome {
+    /// Whether its success says nothing, as that of `()` does.
+    #[doc(hidden)]
+    const IS_SILENT: bool = false;
     #[doc(hidden)]
     fn into_verdict(self, delivery: &Delivery) -> Verdict;
+}
+
+/// What the handler of a request may return: its reply `R`, or a `Result` of that whose error is
+/// `Display`.
+pub trait IntoReply<R> {
+    #[doc(hidden)]
+    fn into_reply(self, delivery: &Delivery) -> Result<R, Verdict>;
 }
 
 /// How one handler's run ended, with the retry policy applied.
 #[derive(Clone, Debug)]
 pub enum Verdict {
+    /// It succeeded.
     Done,
+    /// It is to run again after this long.
     Deferred(Duration),
+    /// It gave up, for this reason.
     Rejected(String),
-    /// `wait` is `None` if there are no attempts left.
+    /// It failed.
     Failed {
+        /// The error's text.
         error: String,
+        /// How long until the next attempt. `None` if there is none.
         wait: Option<Duration>,
     },
 }
 
 impl Verdict {
+    pub(crate) fn of_error(error: &(impl Display + 'static), delivery: &Delivery) -> Self {
+        // The alternate form makes anyhow and its kin print the whole chain.
+        Self::failed(format!("{error:#}"), error, delivery)
+    }
+
     /// A failure with `text`, retried as the policy for `error` says.
     pub(crate) fn failed(text: String, error: &dyn Any, delivery: &Delivery) -> Self {
         Self::Failed { error: fit_error_text(text), wait: delivery.wait_after(error) }
@@ -65,6 +85,8 @@ impl Verdict {
 }
 
 impl IntoOutcome for () {
+    const IS_SILENT: bool = true;
+
     fn into_verdict(self, _: &Delivery) -> Verdict {
         Verdict::Done
     }
@@ -84,16 +106,31 @@ impl IntoOutcome for Outcome {
 }
 
 impl<T: IntoOutcome, E: Display + 'static> IntoOutcome for Result<T, E> {
+    const IS_SILENT: bool = T::IS_SILENT;
+
     fn into_verdict(self, delivery: &Delivery) -> Verdict {
-        match self {
-            Ok(outcome) => outcome.into_verdict(delivery),
-            // The alternate form makes anyhow and its kin print the whole chain.
-            Err(error) => Verdict::failed(format!("{error:#}"), &error, delivery),
-        }
+        self.map_or_else(
+            |error| Verdict::of_error(&error, delivery),
+            |outcome| outcome.into_verdict(delivery),
+        )
     }
 }
 
-/// Names the type `!`, which is what `async { panic!() }` returns.
+impl<R> IntoReply<R> for R {
+    fn into_reply(self, _: &Delivery) -> Result<R, Verdict> {
+        Ok(self)
+    }
+}
+
+impl<R, E: Display + 'static> IntoReply<R> for Result<R, E> {
+    fn into_reply(self, delivery: &Delivery) -> Result<R, Verdict> {
+        self.map_err(|error| Verdict::of_error(&error, delivery))
+    }
+}
+
+/// The type `!`, which is what `async { panic!() }` returns.
+pub type Never = <fn() -> ! as Returns>::Output;
+
 pub trait Returns {
     type Output;
 }
@@ -103,7 +140,7 @@ impl<T> Returns for fn() -> T {
 }
 
 #[diagnostic::do_not_recommend]
-impl IntoOutcome for <fn() -> ! as Returns>::Output {
+impl IntoOutcome for Never {
     fn into_verdict(self, _: &Delivery) -> Verdict {
         self
     }

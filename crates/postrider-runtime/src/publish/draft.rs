@@ -1,42 +1,48 @@
-//! An encoded message whose options may still change, and the checks that it must pass to leave.
+//! An encoded message whose options may still change.
 
 use std::time::Duration;
 
+use postrider_core::codec::Codecs;
 use postrider_core::transport::Outgoing;
 use postrider_core::{
-    DeliveryMode, Destination, Envelope, Error, ErrorKind, History, Message, Result, Route, Text,
-    UnixMillis, limits,
+    DeliveryMode, Destination, Envelope, Error, Fingerprinter, History, Message, Result, Route,
+    Text, UnixMillis,
 };
-use postrider_syntax::{name, subject};
 use uuid::Uuid;
 
-use crate::Bus;
-use crate::outbox::OUTBOX_QUEUE;
-
-/// What a relay needs to know besides the envelope: `u` to allow it unrouted, `p` if prioritized.
-const OUTBOX_HEADER: &str = "postrider-outbox";
+use crate::{Bus, outbox};
 
 #[derive(Clone)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
     pub outgoing: Outgoing,
     /// Whether the type's subject can be used is known only once the route is final.
     subject: Result<Text>,
     subject_is_explicit: bool,
     pub needs_columns: bool,
+    pub fingerprinter: Option<Box<Fingerprinter>>,
 }
 
 impl Draft {
-    pub fn new<M: Message>(message: &M, name: &Text) -> Result<Self> {
+    pub fn new<M: Message>(message: &M, name: &Text, codecs: &Codecs) -> Result<Self> {
         let mut outgoing = Outgoing::default();
         outgoing.allow_unrouted = M::DESCRIPTION.allow_unrouted;
         outgoing.prioritized = M::DESCRIPTION.prioritized;
         outgoing.envelope.name = Some(name.clone());
         outgoing.envelope.route.destination = message.destination();
-        message.encode(&mut outgoing.envelope).map_err(|error| error.context(name))?;
+        message.encode_with(&mut outgoing.envelope, codecs).map_err(|error| error.context(name))?;
         let subject = message.subject().map_err(|error| error.context(name));
-        Ok(Self { outgoing, subject, subject_is_explicit: false, needs_columns: false })
+        let fingerprinter =
+            message.fingerprinter().map_err(|error| error.context(name))?.map(Box::new);
+        Ok(Self {
+            outgoing,
+            subject,
+            subject_is_explicit: false,
+            needs_columns: false,
+            fingerprinter,
+        })
     }
 
+    /// A stored message, for `queue` alone.
     pub fn again(queue: Text, envelope: &Envelope) -> Self {
         let mut outgoing = Outgoing::default();
         outgoing.envelope = envelope.clone();
@@ -46,8 +52,8 @@ impl Draft {
             history
         });
         // In the outbox, a message's queue is where the relay is to send it.
-        let keeps_route =
-            queue == OUTBOX_QUEUE || matches!(envelope.route.destination, Destination::Exchange(_));
+        let keeps_route = queue == outbox::QUEUE
+            || matches!(envelope.route.destination, Destination::Exchange(_));
         let way = Route { destination: Destination::Queue(queue), subject: Text::new() };
         if keeps_route {
             outgoing.detour = Some(Box::new(way));
@@ -58,25 +64,15 @@ impl Draft {
         Self::as_it_is(outgoing)
     }
 
-    /// A message from an outbox, as its publisher meant it.
-    pub fn forward(envelope: &Envelope) -> Self {
-        let mut outgoing = Outgoing::default();
-        outgoing.envelope = envelope.clone();
-        outgoing.envelope.history = None;
-        let flags = outgoing.envelope.headers.remove(OUTBOX_HEADER);
-        let has = |flag| {
-            flags
-                .as_ref()
-                .and_then(|flags| flags.as_str())
-                .is_some_and(|flags| flags.contains(flag))
-        };
-        (outgoing.allow_unrouted, outgoing.prioritized) = (has('u'), has('p'));
-        Self::as_it_is(outgoing)
-    }
-
-    fn as_it_is(outgoing: Outgoing) -> Self {
+    pub fn as_it_is(outgoing: Outgoing) -> Self {
         let subject = Ok(outgoing.envelope.route.subject.clone());
-        Self { outgoing, subject, subject_is_explicit: false, needs_columns: false }
+        Self {
+            outgoing,
+            subject,
+            subject_is_explicit: false,
+            needs_columns: false,
+            fingerprinter: None,
+        }
     }
 
     pub fn set_destination(&mut self, destination: Destination) {
@@ -88,7 +84,7 @@ impl Draft {
         (self.subject, self.subject_is_explicit) = (Ok(subject), true);
     }
 
-    /// Fills in the defaults, and checks the message against the rules and limits.
+    /// Settles the route, and fills in the defaults.
     pub fn finish(self, bus: &Bus, now: UnixMillis) -> Result<Outgoing> {
         let mut outgoing = self.outgoing;
         let envelope = &mut outgoing.envelope;
@@ -101,22 +97,18 @@ impl Draft {
             }
             Destination::Queue(_) => {}
         }
-        check_names(&outgoing).map_err(Error::invalid)?;
-        check_sizes(&outgoing, bus.max_body_bytes)?;
-        check_support(&outgoing.envelope, bus)?;
         let can = &bus.shared.capabilities;
         can.require("columns", self.needs_columns, can.columns)?;
-        stamp(&mut outgoing.envelope, now);
-        if bus.is_outbox && outgoing.detour.is_none() {
-            let flags = [(outgoing.allow_unrouted, 'u'), (outgoing.prioritized, 'p')];
-            let flags: String =
-                flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-            outgoing.envelope.headers.insert(OUTBOX_HEADER, flags);
-            let destination = Destination::Queue(Text::from_static(OUTBOX_QUEUE));
-            outgoing.detour = Some(Box::new(Route { destination, subject: Text::new() }));
+        if let Some(fingerprinter) = self.fingerprinter {
+            outgoing.unique = Some(fingerprinter.finish(envelope));
         }
+        stamp(envelope, now);
         Ok(outgoing)
     }
+}
+
+pub(crate) fn new_id() -> Text {
+    (*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer())).into()
 }
 
 fn stamp(envelope: &mut Envelope, now: UnixMillis) {
@@ -125,74 +117,9 @@ fn stamp(envelope: &mut Envelope, now: UnixMillis) {
     }
     let properties = &mut envelope.properties;
     if properties.message_id.as_deref().is_none_or(str::is_empty) {
-        let mut buffer = Uuid::encode_buffer();
-        properties.message_id =
-            Some((*Uuid::now_v7().hyphenated().encode_lower(&mut buffer)).into());
+        properties.message_id = Some(new_id());
     }
     properties.timestamp.get_or_insert(now.0 / 1000);
     properties.delivery_mode.get_or_insert(DeliveryMode::Persistent);
     properties.expiration = properties.expiration.map(UnixMillis::count).map(Duration::from_millis);
-}
-
-fn check_names(outgoing: &Outgoing) -> Result<(), String> {
-    let envelope = &outgoing.envelope;
-    match &outgoing.way().destination {
-        Destination::Queue(queue) => name::check_queue(queue)?,
-        Destination::Exchange(exchange) => name::check_exchange(exchange)?,
-    }
-    subject::check("subject", &envelope.route.subject)?;
-    if let Some(message) = &envelope.name {
-        name::check_label("message", message)?;
-    }
-    if let Some(route) = &envelope.error_route {
-        name::check_exchange(&route.exchange)?;
-        subject::check("error subject", &route.subject)?;
-    }
-    // A dead letter of the outbox still has this header when it is sent again.
-    let mut headers = envelope.headers.iter().filter(|(header, _)| *header != OUTBOX_HEADER);
-    headers.try_for_each(|(header, _)| name::check_header(header))
-}
-
-fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {
-    let Envelope { body, headers, properties, .. } = &outgoing.envelope;
-    at_most("the body", body.len(), max_body_bytes, " bytes")?;
-    let depth = headers.iter().map(|(_, value)| value.depth()).max().unwrap_or(0);
-    at_most("the nesting of a header", depth, limits::HEADER_DEPTH, " levels")?;
-    at_most("the size of the headers", headers.size(), limits::HEADER_BYTES, " bytes")?;
-    for (property, text) in [
-        ("the message id", &properties.message_id),
-        ("the correlation id", &properties.correlation_id),
-        ("the reply address", &properties.reply_to),
-        ("the content type", &properties.content_type),
-        ("the content encoding", &properties.content_encoding),
-    ] {
-        let text = text.as_deref().unwrap_or_default();
-        at_most(property, text.len(), limits::PROPERTY_BYTES, " bytes")?;
-        if text.contains('\0') {
-            return Err(Error::invalid(format!("{property} holds a NUL character")));
-        }
-    }
-    at_most("the delay", outgoing.delay, limits::DELAY, " (one year)")?;
-    let expiration = properties.expiration.unwrap_or_default();
-    at_most("the expiration", expiration, limits::EXPIRATION, " (ten years)")
-}
-
-fn at_most<T: PartialOrd + std::fmt::Debug>(
-    what: &str,
-    size: T,
-    limit: T,
-    unit: &str,
-) -> Result<()> {
-    if size > limit {
-        let cause = format!("{what} is too large: {size:?}, and the limit is {limit:?}{unit}");
-        return Err(Error::new(ErrorKind::TooLarge, cause));
-    }
-    Ok(())
-}
-
-fn check_support(envelope: &Envelope, bus: &Bus) -> Result<()> {
-    let can = &bus.shared.capabilities;
-    let to_exchange = matches!(envelope.route.destination, Destination::Exchange(_));
-    can.require("exchanges", to_exchange || envelope.error_route.is_some(), can.exchanges)?;
-    can.require("priorities", envelope.rank() > 0, can.priorities)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use postrider_core::transport::{Outgoing, Transport};
+use postrider_core::transport::{Outgoing, Published, Transport};
 use postrider_core::{Error, ErrorKind, Result};
 use tokio::sync::oneshot;
 use tokio::time::timeout;
@@ -21,8 +21,16 @@ pub(super) const BATCH_BYTES: usize = 4 << 20;
 
 pub(crate) struct Gatherer {
     transport: Arc<dyn Transport>,
+    cargo: Cargo,
     line: Mutex<Line>,
     flushers: TaskTracker,
+}
+
+/// Which of the transport's calls a message goes by.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Cargo {
+    Messages,
+    Replies,
 }
 
 #[derive(Default)]
@@ -40,7 +48,7 @@ struct Job {
 }
 
 /// The messages, handed back for another try, and the result of each.
-type Answers = (Vec<Outgoing>, Vec<Result<()>>);
+type Answers = (Vec<Outgoing>, Vec<Result<Published>>);
 
 /// No answer came in time.
 pub(super) struct Late {
@@ -48,8 +56,8 @@ pub(super) struct Late {
 }
 
 impl Gatherer {
-    pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, line: Mutex::default(), flushers: TaskTracker::new() }
+    pub fn new(transport: Arc<dyn Transport>, cargo: Cargo) -> Arc<Self> {
+        Arc::new(Self { transport, cargo, line: Mutex::default(), flushers: TaskTracker::new() })
     }
 
     /// Tries once to publish the messages.
@@ -117,12 +125,21 @@ impl Gatherer {
         }
     }
 
+    async fn call(&self, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
+        match self.cargo {
+            Cargo::Messages => self.transport.publish(batch).await,
+            Cargo::Replies => {
+                self.transport.reply(batch).await.map(|()| vec![Ok(Published::Stored); batch.len()])
+            }
+        }
+    }
+
     /// A batch that is refused as a whole is halved until the bad message fails alone.
-    async fn publish(&self, batch: &[Outgoing]) -> Vec<Result<()>> {
+    async fn publish(&self, batch: &[Outgoing]) -> Vec<Result<Published>> {
         let mut results = Vec::with_capacity(batch.len());
         let mut parts = vec![batch];
         while let Some(part) = parts.pop() {
-            let error = match within(CALL_TIMEOUT, self.transport.publish(part)).await {
+            let error = match within(CALL_TIMEOUT, self.call(part)).await {
                 Ok(answers) if answers.len() == part.len() => {
                     results.extend(answers);
                     continue;

@@ -1,3 +1,4 @@
+mod check;
 mod draft;
 mod gather;
 mod send;
@@ -11,13 +12,15 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use postrider_core::codec::Codecs;
 use postrider_core::{
     Cell, ColumnValue, Destination, Envelope, Error, ErrorKind, ErrorRoute, HeaderValue, Message,
     Operand, Result, Text,
 };
 
-use self::draft::Draft;
-pub(crate) use self::gather::Gatherer;
+pub(crate) use self::draft::{Draft, new_id};
+pub(crate) use self::gather::{Cargo, Gatherer};
+use self::send::{Exit, Transaction, no_bus};
 use crate::Bus;
 
 /// A publish that has not been sent yet. Set its options, then await it.
@@ -27,7 +30,8 @@ use crate::Bus;
 #[must_use = "a message is not published until this is awaited"]
 pub struct Publish<T = Receipt> {
     bus: Option<Bus>,
-    drafts: Vec<Result<Draft>>,
+    pub(crate) cargo: Cargo,
+    pub(crate) drafts: Vec<Result<Draft>>,
     sending: Option<BoxFuture<'static, Vec<Result<Receipt>>>>,
     output: PhantomData<fn() -> T>,
 }
@@ -35,16 +39,22 @@ pub struct Publish<T = Receipt> {
 /// A publish of several messages. Its options apply to each.
 pub type PublishAll = Publish<Vec<Receipt>>;
 
-/// Proof that the broker has stored a message.
+/// Proof that the broker has stored a message, or has an equal one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
     message_id: Text,
+    is_duplicate: bool,
 }
 
 impl Receipt {
     /// The message's id.
     pub fn message_id(&self) -> &str {
         &self.message_id
+    }
+
+    /// Whether the message is unique and was skipped, as an equal one waits in each of its queues.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_duplicate
     }
 }
 
@@ -53,9 +63,16 @@ impl<T> Publish<T> {
         bus: Option<&Bus>,
         messages: impl IntoIterator<Item = &'a M>,
     ) -> Self {
-        let name = M::name();
-        let drafts = messages.into_iter().map(|message| Draft::new(message, &name)).collect();
-        Self { bus: bus.cloned(), drafts, sending: None, output: PhantomData }
+        let (name, built_in) = (M::name(), Codecs::new());
+        let codecs = bus.map_or(&built_in, |bus| &bus.setup.codecs);
+        Self::of(
+            bus.cloned(),
+            messages.into_iter().map(|message| Draft::new(message, &name, codecs)).collect(),
+        )
+    }
+
+    pub(crate) fn of(bus: Option<Bus>, drafts: Vec<Result<Draft>>) -> Self {
+        Self { bus, cargo: Cargo::Messages, drafts, sending: None, output: PhantomData }
     }
 
     /// Sends it to this queue, in place of the type's route.
@@ -79,6 +96,11 @@ impl<T> Publish<T> {
     /// Lets the publish succeed even if no binding matches it. The message is then dropped.
     pub fn allow_unrouted(self) -> Self {
         self.edit(|draft| draft.outgoing.allow_unrouted = true)
+    }
+
+    /// Stores a unique message even if an equal one waits. It keeps no later one out either.
+    pub fn allow_duplicate(self) -> Self {
+        self.edit(|draft| draft.fingerprinter = None)
     }
 
     /// Holds it back for at least this long, up to a year.
@@ -160,36 +182,40 @@ impl<T> Publish<T> {
         self
     }
 
-    fn stamp(self, change: impl Fn(&mut Envelope)) -> Self {
+    pub(crate) fn stamp(self, change: impl Fn(&mut Envelope)) -> Self {
         self.edit(|draft| change(&mut draft.outgoing.envelope))
     }
 
     fn poll_results(&mut self, context: &mut Context<'_>) -> Poll<Vec<Result<Receipt>>> {
-        let start = || send::all(self.bus.take(), std::mem::take(&mut self.drafts));
-        self.sending.get_or_insert_with(|| Box::pin({ start }())).as_mut().poll(context)
+        let sending = self.sending.get_or_insert_with(|| {
+            let (bus, cargo, drafts) =
+                (self.bus.take(), self.cargo, std::mem::take(&mut self.drafts));
+            Box::pin(async move {
+                match &bus {
+                    Some(bus) => Exit { bus, cargo, transaction: None }.send(drafts).await,
+                    None => vec![Err(no_bus()); drafts.len()],
+                }
+            })
+        });
+        sending.as_mut().poll(context)
+    }
+
+    async fn send_on(self, connection: &mut (dyn Any + Send)) -> Result<Vec<Result<Receipt>>> {
+        let (bus, transaction) = (self.bus.ok_or_else(no_bus)?, Transaction::new(connection));
+        Ok(Exit { bus: &bus, cargo: self.cargo, transaction: Some(&transaction) }
+            .send(self.drafts)
+            .await)
     }
 }
 
 impl Publish {
-    pub(crate) fn again(bus: &Bus, queue: String, envelope: &Envelope) -> Self {
-        Self::of(bus, Draft::again(queue.into(), envelope))
-    }
-
-    pub(crate) fn forward(bus: &Bus, envelope: &Envelope) -> Self {
-        Self::of(bus, Draft::forward(envelope))
-    }
-
-    fn of(bus: &Bus, draft: Draft) -> Self {
-        Self { bus: Some(bus.clone()), drafts: vec![Ok(draft)], sending: None, output: PhantomData }
-    }
-
     /// Stores the message in a sqlx transaction on the bus's own database. It appears when that
     /// commits, and is gone if that rolls back.
     pub async fn in_transaction(
         self,
         transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
     ) -> Result<Receipt> {
-        the_one(send::in_transaction(self.bus, self.drafts, &mut **transaction).await?)
+        the_one(self.send_on(&mut **transaction).await?)
     }
 
     /// Sets its id, in place of a new UUID.
@@ -206,7 +232,7 @@ impl PublishAll {
         self,
         transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
     ) -> Result<Vec<Receipt>> {
-        all_or_the_failures(send::in_transaction(self.bus, self.drafts, &mut **transaction).await?)
+        all_or_the_failures(self.send_on(&mut **transaction).await?)
     }
 }
 

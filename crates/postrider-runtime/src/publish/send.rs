@@ -1,54 +1,101 @@
 //! Sees one caller's messages through to the server, trying again until their deadline.
 
-use postrider_core::transport::Outgoing;
-use postrider_core::{Error, ErrorKind, Result};
+use std::any::Any;
+
+use futures_util::future::join_all;
+use postrider_core::transport::{Outgoing, Published};
+use postrider_core::{Envelope, Error, ErrorKind, Result};
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::Receipt;
+use super::check::check;
 use super::draft::Draft;
 use super::gather::{BATCH_BYTES, BATCH_MESSAGES};
-use crate::Bus;
+use super::{Cargo, Receipt};
 use crate::backoff::Backoff;
+use crate::middleware::Publishing;
+use crate::{Bus, outbox};
 
-/// A result for each draft, in order.
-pub(super) async fn all(bus: Option<Bus>, drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
-    let Some(bus) = bus else { return vec![Err(no_bus()); drafts.len()] };
-    let total = drafts.len();
-    let mut results = Vec::with_capacity(total);
-    let mut drafts = drafts.into_iter();
-    while drafts.len() > 0 {
-        let chunk = Chunk::take(&mut drafts, &bus, &mut results);
-        if let Err(outage) = chunk.deliver(&bus, &mut results).await {
-            // The rest would each wait out the same outage.
-            results.resize(total, Err(outage));
-            break;
-        }
-    }
-    results
+/// The user's connection, which is in a transaction.
+pub(super) type Transaction<'a> = Mutex<&'a mut (dyn Any + Send)>;
+
+/// How messages leave.
+#[derive(Clone, Copy)]
+pub(super) struct Exit<'a, 'b> {
+    pub bus: &'a Bus,
+    pub cargo: Cargo,
+    pub transaction: Option<&'a Transaction<'b>>,
 }
 
-/// Nothing is tried again here: an error has ended the user's transaction.
-pub(super) async fn in_transaction(
-    bus: Option<Bus>,
-    drafts: Vec<Result<Draft>>,
-    connection: &mut (dyn std::any::Any + Send),
-) -> Result<Vec<Result<Receipt>>> {
-    let bus = bus.ok_or_else(no_bus)?;
-    let (mut results, mut drafts) = (Vec::with_capacity(drafts.len()), drafts.into_iter());
-    while drafts.len() > 0 {
-        let Chunk { messages, places } = Chunk::take(&mut drafts, &bus, &mut results);
-        for (place, answer) in
-            places.iter().zip(bus.transactions()?.publish(connection, &messages).await?)
-        {
-            if let Err(error) = answer {
-                results[place.index] = Err(error);
+impl Exit<'_, '_> {
+    /// A result for each draft, in order.
+    pub async fn send(self, drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
+        let total = drafts.len();
+        let (mut results, mut drafts) = (Vec::with_capacity(total), drafts.into_iter());
+        while drafts.len() > 0 {
+            let sent = if self.bus.setup.middleware.is_empty() {
+                self.store(&mut drafts, &mut results).await
+            } else {
+                Box::pin(self.pass_middleware(&mut drafts, &mut results)).await
+            };
+            if let Err(outage) = sent {
+                // The rest would each wait out the same outage.
+                results.resize(total, Err(outage));
+                break;
             }
         }
+        results
     }
-    Ok(results)
+
+    /// Each message goes through on its own, and they are gathered again behind it.
+    async fn pass_middleware(
+        self,
+        drafts: &mut Drafts,
+        results: &mut Vec<Result<Receipt>>,
+    ) -> Result<()> {
+        let now = self.bus.transport().now();
+        let passing = drafts.take(BATCH_MESSAGES).map(|draft| async move {
+            let mut outgoing = draft?.finish(self.bus, now)?;
+            let envelope = std::mem::take(&mut outgoing.envelope);
+            let core = Box::new(move |envelope: Envelope| {
+                outgoing.envelope = envelope;
+                Box::pin(async move {
+                    let (mut only, mut results) =
+                        (vec![Ok(Draft::as_it_is(outgoing))].into_iter(), Vec::new());
+                    let stored = self.store(&mut only, &mut results).await;
+                    results.pop().unwrap_or_else(|| stored.and(Err(Error::closed())))
+                }) as _
+            });
+            Publishing { layers: &self.bus.setup.middleware, core }.run(envelope).await
+        });
+        let passed = join_all(passing.collect::<Vec<_>>()).await;
+        let outage = passed.last().and_then(|last| last.as_ref().err());
+        let outage = outage
+            .filter(|error| error.kind() == ErrorKind::Unavailable)
+            .map(|error| Error::unavailable(error.to_string()));
+        results.extend(passed);
+        outage.map_or(Ok(()), Err)
+    }
+
+    /// Sends as many drafts as fit one batch. Fails if there is no use in sending more.
+    async fn store(self, drafts: &mut Drafts, results: &mut Vec<Result<Receipt>>) -> Result<()> {
+        let chunk = Chunk::take(drafts, self, results);
+        let Some(transaction) = self.transaction else { return chunk.deliver(self, results).await };
+        // Nothing is tried again here: an error has ended the user's transaction.
+        let answers = async {
+            self.bus.transactions()?.publish(*transaction.lock().await, &chunk.messages).await
+        }
+        .await;
+        let ended = answers.as_ref().map(drop).map_err(Error::clone);
+        let answers = answers.unwrap_or_else(|error| vec![Err(error); chunk.places.len()]);
+        chunk.places.iter().zip(answers).for_each(|(place, answer)| place.record(answer, results));
+        ended
+    }
 }
 
-fn no_bus() -> Error {
+type Drafts = std::vec::IntoIter<Result<Draft>>;
+
+pub(super) fn no_bus() -> Error {
     Error::invalid(
         "this `Delivery` was made for a test and has no bus; give it one with `with_bus`",
     )
@@ -69,8 +116,8 @@ struct Place {
 
 impl Chunk {
     fn take(
-        drafts: &mut impl ExactSizeIterator<Item = Result<Draft>>,
-        bus: &Bus,
+        drafts: &mut Drafts,
+        Exit { bus, cargo, .. }: Exit,
         results: &mut Vec<Result<Receipt>>,
     ) -> Self {
         let room = drafts.len().min(BATCH_MESSAGES);
@@ -79,12 +126,20 @@ impl Chunk {
         let (now, mut bytes) = (bus.shared.transport.now(), 0);
         for draft in drafts.take(room) {
             let index = results.len();
-            results.push(draft.and_then(|draft| draft.finish(bus, now)).map(|message| {
+            let checked = draft.and_then(|draft| {
+                let mut message = draft.finish(bus, now)?;
+                check(&message, cargo, bus)?;
+                if bus.is_outbox && cargo == Cargo::Messages {
+                    outbox::divert(&mut message);
+                }
+                Ok(message)
+            });
+            results.push(checked.map(|message| {
                 let message_id = message.envelope.properties.message_id.clone().unwrap_or_default();
                 bytes += message.envelope.size();
                 chunk.messages.push(message);
                 chunk.places.push(Place { index, maybe_stored: false });
-                Receipt { message_id }
+                Receipt { message_id, is_duplicate: false }
             }));
             if bytes >= BATCH_BYTES {
                 break;
@@ -94,9 +149,17 @@ impl Chunk {
     }
 
     /// Puts an error in `results` for each message that fails. Fails if the deadline passed.
-    async fn deliver(mut self, bus: &Bus, results: &mut [Result<Receipt>]) -> Result<()> {
+    async fn deliver(
+        mut self,
+        Exit { bus, cargo, .. }: Exit<'_, '_>,
+        results: &mut [Result<Receipt>],
+    ) -> Result<()> {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         let left = || bus.publish_timeout.saturating_sub(started.elapsed());
+        let gatherer = match cargo {
+            Cargo::Messages => &bus.shared.gatherer,
+            Cargo::Replies => &bus.shared.reply_gatherer,
+        };
         let mut cause = None;
         while !self.messages.is_empty() {
             if cause.is_some() {
@@ -106,7 +169,7 @@ impl Chunk {
                 }
             }
             let sent = std::mem::take(&mut self.messages);
-            match bus.shared.gatherer.send(sent, left()).await {
+            match gatherer.send(sent, left()).await {
                 Ok(answers) => cause = self.keep_unavailable(answers, results),
                 Err(late) => return Err(self.give_up(bus, cause, late.was_sent, results)),
             }
@@ -117,20 +180,20 @@ impl Chunk {
     /// Records the final answers, and keeps the messages that are worth another try.
     fn keep_unavailable(
         &mut self,
-        (messages, answers): (Vec<Outgoing>, Vec<Result<()>>),
+        (messages, answers): (Vec<Outgoing>, Vec<Result<Published>>),
         results: &mut [Result<Receipt>],
     ) -> Option<Error> {
         let mut cause = None;
         let places = std::mem::take(&mut self.places);
         for ((message, mut place), answer) in messages.into_iter().zip(places).zip(answers) {
-            let Err(error) = answer else { continue };
-            place.maybe_stored |= error.is_outcome_unknown();
-            if error.kind() == ErrorKind::Unavailable {
-                self.messages.push(message);
-                self.places.push(place);
-                cause = Some(error);
-            } else {
-                results[place.index] = Err(place.qualify(error));
+            match answer {
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    place.maybe_stored |= error.is_outcome_unknown();
+                    self.messages.push(message);
+                    self.places.push(place);
+                    cause = Some(error);
+                }
+                answer => place.record(answer, results),
             }
         }
         cause
@@ -148,14 +211,22 @@ impl Chunk {
         let error = Error::unavailable(format!("not confirmed within {timeout:?}: {cause}"));
         for mut place in self.places {
             place.maybe_stored |= in_flight;
-            results[place.index] = Err(place.qualify(error.clone()));
+            place.record(Err(error.clone()), results);
         }
         error
     }
 }
 
 impl Place {
-    fn qualify(self, error: Error) -> Error {
-        if self.maybe_stored { error.with_unknown_outcome() } else { error }
+    fn record(self, answer: Result<Published>, results: &mut [Result<Receipt>]) {
+        match (answer, &mut results[self.index]) {
+            (Ok(published), Ok(receipt)) => {
+                receipt.is_duplicate = published == Published::Duplicate
+            }
+            (Err(error), result) => {
+                *result = Err(if self.maybe_stored { error.with_unknown_outcome() } else { error })
+            }
+            (Ok(_), Err(_)) => {}
+        }
     }
 }

@@ -1,26 +1,32 @@
 //! Runs a message's handlers and hooks once, and sums up how they ended.
 
-use std::any::Any;
-use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
 use postrider_core::limits::fit_error_text;
 use postrider_core::{DeadReason, DecodeError};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::routes::{Hook, PlannedHandler, TypeRoute};
-use crate::handler::{Callable, Run, Verdict};
+use super::routes::{Hook, PlannedHandler, Routes, TypeRoute};
+use crate::guard::{Mishap, guarded};
+use crate::handler::{Call, Run, Verdict};
 use crate::{Completion, Delivery, HandlerError};
 
-/// What each handler that ran said.
-pub(super) struct Attempt<'a> {
-    results: Vec<Ran<'a>>,
+/// What came of offering a message to the handlers.
+pub(super) enum Fate<'a> {
+    Ran(Attempt<'a>),
+    /// No handler has started.
+    Undecodable(DecodeError),
+    Unhandled,
 }
 
-struct Ran<'a> {
+/// What each handler that ran said.
+#[derive(Default)]
+pub(super) struct Attempt<'a> {
+    pub results: Vec<Ran<'a>>,
+}
+
+pub(super) struct Ran<'a> {
     name: &'a str,
     verdict: Verdict,
     timed_out: bool,
@@ -34,65 +40,92 @@ pub(super) enum Ending<'a> {
     Dead(&'a str, DeadReason),
 }
 
-/// Fails, with no handler started, if the message cannot be decoded.
-pub(super) async fn run<'a>(
+/// Who is to run on a message.
+pub(super) struct Cast<'a> {
     route: &'a TypeRoute,
-    mut handlers: Vec<&'a PlannedHandler>,
-    delivery: &Delivery,
-) -> Result<Attempt<'a>, DecodeError> {
-    let has_hooks = !route.on_complete.is_empty() || !route.on_timeout.is_empty();
-    let matched: Vec<_> =
-        handlers.iter().filter(|_| has_hooks).map(|handler| handler.index).collect();
-    if let Some(history) = &delivery.envelope().history {
-        handlers.retain(|handler| !history.succeeded.contains(&handler.name));
-    }
-    let results = match handlers[..] {
-        [only] => {
-            let ended = guarded(only.timeout, prepare(&only.call, delivery, None)?).await;
-            vec![Ran::new(&only.name, ended, delivery)]
+    /// The handlers that want it and have not succeeded yet.
+    pub handlers: Vec<&'a PlannedHandler>,
+    /// If there are hooks: all the handlers that want it.
+    matched: Option<Vec<usize>>,
+}
+
+impl<'a> Cast<'a> {
+    pub fn of(routes: &'a Routes, delivery: &Delivery) -> Option<Self> {
+        let (route, mut handlers) = routes.find(delivery.envelope())?;
+        let has_hooks = !route.on_complete.is_empty() || !route.on_timeout.is_empty();
+        let matched = has_hooks.then(|| handlers.iter().map(|handler| handler.index).collect());
+        if let Some(history) = &delivery.envelope().history {
+            handlers.retain(|handler| !history.succeeded.contains(&handler.name));
         }
-        _ => Box::pin(run_in_parallel(&handlers, delivery)).await?,
-    };
-    let mut attempt = Attempt { results };
-    if has_hooks {
-        let ran: Vec<_> = handlers.iter().map(|handler| handler.index).collect();
-        Box::pin(attempt.run_hooks(route, &matched, &ran, delivery)).await;
+        Some(Self { route, handlers, matched })
     }
-    Ok(attempt)
+
+    pub fn has_hooks(&self) -> bool {
+        self.matched.is_some()
+    }
+
+    /// Runs the hooks, on an attempt that has a result for each of the handlers.
+    pub async fn run_hooks(&self, attempt: &mut Attempt<'a>, delivery: &Delivery) {
+        if let Some(matched) = &self.matched {
+            let ran: Vec<_> = self.handlers.iter().map(|handler| handler.index).collect();
+            Box::pin(attempt.run_hooks(self.route, matched, &ran, delivery)).await;
+        }
+    }
+}
+
+pub(super) async fn run<'a>(routes: &'a Routes, delivery: &Delivery) -> Fate<'a> {
+    let Some(cast) = Cast::of(routes, delivery) else { return Fate::Unhandled };
+    let results = match cast.handlers[..] {
+        [only] => match only.prepare(delivery) {
+            Ok(run) => Ok(vec![Ran::new(&only.name, guarded(only.timeout, run).await, delivery)]),
+            Err(error) => Err(error),
+        },
+        _ => Box::pin(run_joined(&cast.handlers, delivery)).await,
+    };
+    let mut attempt = match results {
+        Ok(results) => Attempt { results },
+        Err(error) => return Fate::Undecodable(error),
+    };
+    cast.run_hooks(&mut attempt, delivery).await;
+    Fate::Ran(attempt)
 }
 
 /// Each handler has a delivery of its own, so that one's timeout cancels no other.
-async fn run_in_parallel<'a>(
+async fn run_joined<'a>(
     handlers: &[&'a PlannedHandler],
     delivery: &Delivery,
 ) -> Result<Vec<Ran<'a>>, DecodeError> {
     let mut runs = Vec::with_capacity(handlers.len());
     for handler in handlers {
         let own = delivery.fork();
-        runs.push((*handler, prepare(&handler.call, &own, None)?, own));
+        runs.push((*handler, handler.prepare(&own)?, own));
     }
     let ending = runs.into_iter().map(|(handler, run, own)| {
-        let task = AbortOnDropHandle::new(tokio::spawn(guarded(handler.timeout, run)));
-        async move {
-            let ended = task.await.unwrap_or_else(|error| Err(Mishap::Panicked(error.to_string())));
-            Ran::new(&handler.name, ended, &own)
-        }
+        let running = in_parallel(handler.timeout, run);
+        async move { Ran::new(&handler.name, running.await, &own) }
     });
     Ok(join_all(ending.collect::<Vec<_>>()).await)
 }
 
-/// Decoding runs the user's `Deserialize` and `FromStr`, which may panic.
-fn prepare(
-    call: &Callable,
-    delivery: &Delivery,
-    completion: Option<Completion>,
-) -> Result<Run, DecodeError> {
-    catch_unwind(AssertUnwindSafe(|| call.prepare(delivery, completion)))
-        .unwrap_or_else(|panic| Err(DecodeError::new(format!("decoding {}", Mishap::from(panic)))))
+/// Starts a run in a task of its own, so that it can have a core of its own.
+pub(super) fn in_parallel<T: Send + 'static>(
+    timeout: Duration,
+    run: Run<T>,
+) -> impl Future<Output = Result<T, Mishap>> {
+    let task = AbortOnDropHandle::new(tokio::spawn(guarded(timeout, run)));
+    async { task.await.unwrap_or_else(|error| Err(Mishap::Panicked(error.to_string()))) }
+}
+
+impl PlannedHandler {
+    fn prepare(&self, delivery: &Delivery) -> Result<Run, DecodeError> {
+        let mut call = Call::new(delivery.clone());
+        call.handler = self.call.takes_transaction().then(|| self.name.as_str().into());
+        self.call.prepare(call)
+    }
 }
 
 impl<'a> Ran<'a> {
-    fn new(name: &'a str, ended: Result<Verdict, Mishap>, delivery: &Delivery) -> Self {
+    pub fn new(name: &'a str, ended: Result<Verdict, Mishap>, delivery: &Delivery) -> Self {
         let timed_out = matches!(ended, Err(Mishap::TimedOut(_)));
         if timed_out {
             delivery.time_out();
@@ -138,6 +171,12 @@ impl<'a> Attempt<'a> {
         };
         // Of equals the last wins, and the first handler should be the one that is named.
         endings.rev().max_by_key(rank).unwrap_or(Ending::Done)
+    }
+
+    /// Puts a middleware's verdict in place of what went wrong. What has succeeded stays so.
+    pub fn overrule(&mut self, ran: Ran<'a>) {
+        self.results.retain(|ran| matches!(ran.verdict, Verdict::Done));
+        self.results.extend(Some(ran).filter(|ran| !matches!(ran.verdict, Verdict::Done)));
     }
 
     pub fn succeeded(&self) -> impl Iterator<Item = &'a str> {
@@ -209,39 +248,11 @@ async fn run_hook(
     completion: Completion,
 ) -> Ran<'static> {
     let delivery = &delivery.fork();
-    let ended = match prepare(&hook.call, delivery, Some(completion)) {
+    let mut call = Call::new(delivery.clone());
+    call.completion = Some(completion);
+    let ended = match hook.call.prepare(call) {
         Ok(run) => guarded(hook.timeout, run).await,
         Err(error) => Ok(Verdict::failed(error.to_string(), &(), delivery)),
     };
     Ran::new(name, ended, delivery)
-}
-
-/// How the user's code can end other than by returning.
-pub(super) enum Mishap {
-    Panicked(String),
-    TimedOut(Duration),
-}
-
-/// Runs the user's future, and drops it if it takes longer than `limit`.
-pub(super) async fn guarded<T>(limit: Duration, run: impl Future<Output = T>) -> Result<T, Mishap> {
-    // The catch is outside the timeout, so that it covers the drop of the future too.
-    let timed = async { tokio::time::timeout(limit, run).await };
-    AssertUnwindSafe(timed).catch_unwind().await?.map_err(|_| Mishap::TimedOut(limit))
-}
-
-impl From<Box<dyn Any + Send>> for Mishap {
-    fn from(panic: Box<dyn Any + Send>) -> Self {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or_else(|| panic.downcast_ref::<&str>().copied());
-        Self::Panicked(text.unwrap_or("with a value that is not text").into())
-    }
-}
-
-impl fmt::Display for Mishap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Panicked(text) => write!(f, "panicked: {text}"),
-            Self::TimedOut(limit) => write!(f, "timed out after {limit:?}"),
-        }
-    }
 }

@@ -6,10 +6,11 @@ use postrider_core::{Error, Message, Result};
 use postrider_syntax::name::{self, MAX_BYTES};
 
 use super::context::Settings;
+use super::monitor::Reporter;
 use super::plan::{self, QueuePlan};
 use super::signals::StopSignals;
-use super::{Worker, lifecycle};
-use crate::handler::{Callable, ConsumerSpec, Registration, States};
+use super::{Health, Worker, lifecycle};
+use crate::handler::{ConsumerSpec, Registration, States};
 use crate::{Bus, Consumer, Handler, PoisonHandler};
 
 /// A worker that has not started yet. A bad value makes [`start`](Self::start) fail.
@@ -19,6 +20,7 @@ pub struct WorkerBuilder {
     states: States,
     consumers: Vec<ConsumerSpec>,
     auto_subscribe: bool,
+    reporter: Option<Reporter>,
     mistake: Option<String>,
 }
 
@@ -26,7 +28,7 @@ impl WorkerBuilder {
     pub(crate) fn new(bus: Bus, name: String) -> Self {
         let settings = Settings::new(bus, name);
         let (states, consumers) = Default::default();
-        Self { settings, states, consumers, auto_subscribe: false, mistake: None }
+        Self { settings, states, consumers, auto_subscribe: false, reporter: None, mistake: None }
     }
 
     /// Gives handlers a value, which they take as `State<T>`. There is one for each type.
@@ -47,7 +49,7 @@ impl WorkerBuilder {
 
     /// Takes one handler function, with its `#[handler]` options if it has any.
     pub fn handler<M: Message, A, H: Handler<M, A>>(self, handler: H) -> Self {
-        let registered = Registration::of(Callable::new(handler.clone()).function);
+        let registered = Registration::of(handler.clone().into_callable().function);
         let path = registered.map_or(type_name::<H>(), |registration| registration.path);
         let name = path.trim_end_matches("::{{closure}}").rsplit("::").next().unwrap_or(path);
         let name = &name[..name.floor_char_boundary(MAX_BYTES)];
@@ -79,6 +81,32 @@ impl WorkerBuilder {
         self
     }
 
+    /// Sets what this worker goes by in dead letters, error reports and its health. The default is
+    /// the host's name.
+    pub fn host_id(mut self, id: impl Into<String>) -> Self {
+        self.settings.host = id.into();
+        self
+    }
+
+    /// Has `callback` called with the worker's health this often, and at once when a consumer's loop
+    /// is found dead or stalled.
+    pub fn on_health<F: Future<Output = ()> + Send + 'static>(
+        mut self,
+        every: Duration,
+        callback: impl FnOnce(Health) -> F + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let callback = Box::new(move |health| Box::pin(callback.clone()(health)) as _);
+        self.reporter = Some(Reporter { every, callback });
+        self
+    }
+
+    /// Sets how long a consumer's loop may stand still before it is started again: 1 second or more.
+    /// The default is 1 minute, which is longer than any call to a server may take.
+    pub fn stall_after(mut self, time: Duration) -> Self {
+        self.settings.stall_after = time;
+        self
+    }
+
     /// Sets how long a message that has no handler is put off, in case a newer worker is being
     /// rolled out, before it is dead-lettered. The default is 15 minutes.
     pub fn keep_unhandled_for(mut self, patience: Duration) -> Self {
@@ -97,46 +125,34 @@ impl WorkerBuilder {
         let queues = self.plan()?;
         let complete = queues.iter().try_for_each(|queue| queue.routes.check_needs(&self.states));
         complete.map_err(|cause| self.refusal(&cause))?;
-        lifecycle::start(self.settings, self.states, queues).await
+        lifecycle::start(self.settings, self.states, queues, self.reporter).await
     }
 
     /// Runs the worker until SIGINT or SIGTERM, then shuts it down. A second signal cuts the
     /// grace period short.
     pub async fn run(self) -> Result<()> {
-        let mut signals = StopSignals::listen()
-            .map_err(|error| Error::invalid(format!("cannot listen for signals: {error}")))?;
+        let mut signals = StopSignals::listen()?;
         let worker = tokio::select! {
             started = self.start() => started?,
             () = signals.next() => return Ok(()),
         };
-        worker.context.stopping.run_until_cancelled(signals.next()).await;
-        let overdue = worker.context.overdue.clone();
-        let impatience = async {
-            signals.next().await;
-            overdue.cancel();
-            std::future::pending().await
-        };
-        tokio::select! {
-            ended = worker.shutdown() => ended,
-            never = impatience => never,
-        }
+        worker.run_on(signals).await
     }
 
     /// Runs the worker until `stop` completes, then shuts it down.
     pub async fn run_until(self, stop: impl Future) -> Result<()> {
-        let worker = self.start().await?;
-        worker.context.stopping.run_until_cancelled(stop).await;
-        worker.shutdown().await
+        self.start().await?.run_until(stop).await
     }
 
     fn plan(&self) -> Result<Vec<QueuePlan>> {
         let Settings { name, bus, .. } = &self.settings;
         let queues = self
             .check()
-            .and_then(|()| plan::make(name, self.consumers.clone(), self.auto_subscribe))
+            .and_then(|()| plan::make(name, self.consumers.clone(), self.auto_subscribe, bus))
             .map_err(|cause| self.refusal(&cause))?;
         let can = &bus.shared.capabilities;
-        for QueuePlan { spec, filter, .. } in &queues {
+        for QueuePlan { spec, filter, routes, .. } in &queues {
+            can.require("requests", !routes.requests().is_empty(), can.replies)?;
             can.require("filters", filter.is_some(), can.columns)?;
             can.require("exchanges", !spec.bindings.is_empty(), can.exchanges)?;
             can.require("priorities", spec.prioritized, can.priorities)?;
@@ -150,6 +166,13 @@ impl WorkerBuilder {
         if !(Duration::from_secs(1)..=Duration::from_secs(24 * 3600)).contains(&lease) {
             return Err(format!("the lease is {lease:?}, and must be from 1 second to 1 day"));
         }
+        if self.settings.stall_after < Duration::from_secs(1) {
+            return Err("`stall_after` must be 1 second or more".into());
+        }
+        if self.reporter.as_ref().is_some_and(|reporter| reporter.every.is_zero()) {
+            return Err("the time between health reports is zero".into());
+        }
+        name::check_label("host", &self.settings.host)?;
         self.mistake.clone().map_or(Ok(()), Err)
     }
 

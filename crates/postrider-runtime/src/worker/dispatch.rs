@@ -1,29 +1,88 @@
-//! Decides what becomes of one message.
+//! Decides what becomes of each message.
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use postrider_core::limits::fit_error_text;
 use postrider_core::transport::{Action, Lane};
 use postrider_core::{DeadReason, Envelope, Failure, History, UnixMillis};
 use postrider_syntax::quoted;
 
-use super::attempt::{self, Attempt, Ending, guarded};
+use super::attempt::{self, Attempt, Ending, Fate};
 use super::context::{QueueContext, Report, Settings};
 use super::plan::DEFAULT_TIMEOUT;
+use super::pool::Work;
 use super::quarantine::{POISON_AFTER, SUSPECT_AFTER};
 use super::session::{Claim, Decision};
 use super::stats::Tally;
-use crate::{ErrorAction, ErrorReport, Poison, PoisonAction, ReportedMessage};
+use super::{batch, intercept};
+use crate::guard::guarded;
+use crate::{Delivery, ErrorAction, ErrorReport, Poison, PoisonAction, ReportedMessage, request};
 
-pub(super) async fn dispatch(claim: Claim) {
-    let decision =
-        Case { queue: claim.queue(), envelope: claim.delivery.envelope() }.decide(&claim).await;
-    claim.decide(decision);
+pub(super) async fn dispatch(work: Work) {
+    let claim = match work {
+        Work::One(claim) => claim,
+        Work::Batch(claims) => return Box::pin(dispatch_batch(claims)).await,
+    };
+    let (case, queue, delivery) = (Case::of(&claim), claim.queue(), &claim.delivery);
+    let ruling = match case.screen(&claim) {
+        Some(ruling) => ruling,
+        None if queue.has_middleware() => {
+            case.rule(Box::pin(intercept::one(queue, delivery)).await)
+        }
+        None => case.rule(attempt::run(&queue.plan.routes, delivery).await),
+    };
+    ruling.carry_out(claim).await;
+}
+
+async fn dispatch_batch(claims: Vec<Claim>) {
+    let Some(queue) = claims.first().map(|claim| claim.queue().clone()) else { return };
+    let (mut admitted, mut rulings) =
+        (Vec::with_capacity(claims.len()), Vec::with_capacity(claims.len()));
+    for claim in claims {
+        match Case::of(&claim).screen(&claim) {
+            Some(ruling) => rulings.push((ruling, claim)),
+            None => admitted.push(claim),
+        }
+    }
+    let deliveries: Vec<_> = admitted.iter().map(|claim| claim.delivery.clone()).collect();
+    let fates = match queue.has_middleware() {
+        true => intercept::batch(&queue, &deliveries).await,
+        false => batch::run(&queue.plan.routes, &deliveries).await,
+    };
+    // A poison handler may be slow, so the other messages' results do not wait for it.
+    for (fate, claim) in fates.into_iter().zip(admitted) {
+        match Case::of(&claim).rule(fate) {
+            Ruling::Decided(decision) => claim.decide(decision),
+            poison => rulings.push((poison, claim)),
+        }
+    }
+    join_all(
+        rulings.into_iter().map(|(ruling, claim)| ruling.carry_out(claim)).collect::<Vec<_>>(),
+    )
+    .await;
+}
+
+enum Ruling {
+    Decided(Decision),
+    /// The poison handler has the last word.
+    Poison(DeadReason, String),
+}
+
+impl Ruling {
+    async fn carry_out(self, claim: Claim) {
+        let decision = match self {
+            Self::Decided(decision) => decision,
+            Self::Poison(reason, cause) => Box::pin(Case::of(&claim).poison(reason, cause)).await,
+        };
+        claim.decide(decision);
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Case<'a> {
     queue: &'a QueueContext,
+    delivery: &'a Delivery,
     envelope: &'a Envelope,
 }
 
@@ -34,42 +93,55 @@ struct Fault {
 }
 
 impl<'a> Case<'a> {
-    async fn decide(self, claim: &Claim) -> Decision {
-        let Self { queue, envelope } = self;
+    fn of(claim: &'a Claim) -> Self {
+        Self {
+            queue: claim.queue(),
+            delivery: &claim.delivery,
+            envelope: claim.delivery.envelope(),
+        }
+    }
+
+    /// The ruling on a message that must not reach a handler.
+    fn screen(self, claim: &Claim) -> Option<Ruling> {
+        let Self { queue, envelope, .. } = self;
         if envelope.expires_at().is_some_and(|deadline| deadline <= self.now()) {
             tracing::debug!(queue = queue.name(), id = envelope.message_id(), "message expired");
-            return Decision::new(Action::Ack, Tally::Expired);
+            return Some(Ruling::Decided(Decision::new(Action::Ack, Tally::Expired)));
         }
-        let (size, limit) = (envelope.body.len(), self.settings().bus.max_body_bytes);
-        let (reason, cause) = match (claim.lane, claim.lost, &claim.damage) {
+        let (size, limit) = (envelope.body.len(), self.settings().bus.setup.codecs.max_body_bytes);
+        Some(match (claim.lane, claim.lost, &claim.damage) {
             (Lane::Main, SUSPECT_AFTER.., _) => {
-                return Decision::new(Action::Isolate, Tally::Isolated);
+                Ruling::Decided(Decision::new(Action::Isolate, Tally::Isolated))
             }
             (Lane::Suspect, POISON_AFTER.., _) => {
                 let cause = format!("its worker died {} times while handling it alone", claim.lost);
-                if claim.lost >= POISON_AFTER * 2 {
+                if claim.lost < POISON_AFTER * 2 {
+                    Ruling::Poison(DeadReason::Crashed, cause)
+                } else {
                     // By now it is the poison handler that dies.
-                    return self.bury(self.history(), DeadReason::Crashed, Fault::of(cause));
+                    Ruling::Decided(self.bury(
+                        self.history(),
+                        DeadReason::Crashed,
+                        Fault::of(cause),
+                    ))
                 }
-                (DeadReason::Crashed, cause)
             }
-            (_, _, Some(damage)) => (DeadReason::Undecodable, damage.to_string()),
+            (_, _, Some(damage)) => Ruling::Poison(DeadReason::Undecodable, damage.to_string()),
             _ if size > limit => {
                 let cause =
                     format!("the body is too large: {size}, and the limit is {limit} bytes");
-                (DeadReason::Undecodable, cause)
+                Ruling::Poison(DeadReason::Undecodable, cause)
             }
-            _ => {
-                let Some((route, handlers)) = queue.plan.routes.find(envelope) else {
-                    return self.unhandled();
-                };
-                match attempt::run(route, handlers, &claim.delivery).await {
-                    Ok(attempt) => return self.conclude(attempt),
-                    Err(undecodable) => (DeadReason::Undecodable, undecodable.to_string()),
-                }
-            }
-        };
-        Box::pin(self.poison(reason, cause)).await
+            _ => return None,
+        })
+    }
+
+    fn rule(self, fate: Fate) -> Ruling {
+        match fate {
+            Fate::Ran(attempt) => Ruling::Decided(self.conclude(attempt)),
+            Fate::Unhandled => Ruling::Decided(self.unhandled()),
+            Fate::Undecodable(cause) => Ruling::Poison(DeadReason::Undecodable, cause.to_string()),
+        }
     }
 
     fn conclude(self, attempt: Attempt) -> Decision {
@@ -141,7 +213,7 @@ impl<'a> Case<'a> {
             let failure = match guarded(DEFAULT_TIMEOUT, handler.call(poison)).await {
                 Ok(Ok(PoisonAction::Remove)) => {
                     tracing::warn!(queue, id, cause = fault.error, "poison message removed");
-                    let report = self.report(ErrorAction::Reject, &fault);
+                    let report = self.give_up(&fault);
                     return Decision { action: Action::Ack, tally: Tally::Removed, report };
                 }
                 Ok(Ok(PoisonAction::DeadLetter)) => None,
@@ -161,7 +233,7 @@ impl<'a> Case<'a> {
 
     fn bury(self, mut history: History, reason: DeadReason, fault: Fault) -> Decision {
         let (queue, id) = (self.queue.name(), self.envelope.message_id());
-        let report = self.report(ErrorAction::Reject, &fault);
+        let report = self.give_up(&fault);
         let Fault { error, handler } = fault;
         tracing::error!(queue, id, handler, %reason, error, "message dead-lettered");
         let Settings { name, host, .. } = self.settings();
@@ -174,7 +246,20 @@ impl<'a> Case<'a> {
         }
     }
 
+    /// Tells a caller that waits, and returns the report for the error route.
+    fn give_up(self, fault: &Fault) -> Option<Box<Report>> {
+        if self.delivery.is_request() && self.delivery.has_caller() {
+            let refusal = request::refusal(&self.settings().bus, self.envelope, &fault.error);
+            refusal
+                .into_iter()
+                .for_each(|refusal| self.queue.send_aside(refusal, fault.error.len()));
+        }
+        self.report(ErrorAction::Reject, fault)
+    }
+
     fn report(self, action: ErrorAction, fault: &Fault) -> Option<Box<Report>> {
+        let handler = fault.handler.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        self.queue.vitals.note_error(format!("{handler}{}", fault.error));
         let route = self.envelope.error_route.clone()?;
         let content = ErrorReport {
             action,

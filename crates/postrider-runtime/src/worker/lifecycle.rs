@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use postrider_core::{Error, Result};
-use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::context::{QueueContext, Settings, WorkerContext};
+use super::health::Vitals;
+use super::monitor::{self, Reporter};
 use super::plan::QueuePlan;
-use super::pool::Pool;
 use super::session::Session;
-use super::{Worker, fetch};
+use super::{Worker, WorkerHandle};
 use crate::Bus;
 use crate::backoff::patiently;
 use crate::handler::States;
@@ -35,26 +35,31 @@ pub(super) async fn start(
     settings: Settings,
     states: States,
     plans: Vec<QueuePlan>,
+    reporter: Option<Reporter>,
 ) -> Result<Worker> {
     let bus = settings.bus.clone();
     declare(&bus, &plans).await?;
-    let pools: Vec<_> = plans.iter().map(|plan| Arc::new(Pool::new(plan.concurrency))).collect();
-    let context = Arc::new(WorkerContext::new(settings, states, pools.clone()));
+    let consumers: Vec<_> = plans.iter().map(|plan| Arc::new(Vitals::new(plan))).collect();
+    let (context, alarms) = WorkerContext::new(settings, states, consumers.clone());
+    let context = Arc::new(context);
     // From here on, an early return drops the worker, which closes what was opened.
     let supervisor = bus.shared.workers.spawn(supervise(context.clone()));
-    let worker = Worker { context: context.clone(), supervisor };
+    let worker = Worker { handle: WorkerHandle(context.clone()), supervisor };
 
     let mut sessions = Vec::new();
-    for (plan, pool) in plans.into_iter().zip(pools) {
-        let queue = QueueContext { worker: context.clone(), plan, pool, suspicion: Notify::new() };
-        let queue = Arc::new(queue);
+    for (plan, vitals) in plans.into_iter().zip(consumers) {
+        let queue = Arc::new(QueueContext::new(context.clone(), plan, vitals));
         let session = patiently(bus.publish_timeout, || Session::open(&queue)).await?;
         patiently(bus.publish_timeout, || session.apply_filter()).await?;
         sessions.push(session);
     }
     for session in sessions {
         tracing::info!(worker = context.settings.name, queue = session.queue.name(), "consuming");
-        context.spawn_session_task(fetch::run(session));
+        monitor::start(session)?;
+    }
+    if let Some(reporter) = reporter {
+        let reporting = monitor::report(context.clone(), reporter, alarms);
+        tokio::spawn(context.stopping.clone().run_until_cancelled_owned(reporting));
     }
     Ok(worker)
 }
@@ -77,6 +82,7 @@ async fn supervise(worker: Arc<WorkerContext>) -> Result<()> {
         let _ = timeout(CANCEL_WITHIN, worker.handlers.wait()).await;
     }
 
+    worker.halt();
     worker.closing.cancel();
     let deadline = Instant::now() + CLOSE_WITHIN;
     worker.sessions.close();

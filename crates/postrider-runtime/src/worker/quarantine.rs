@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::dispatch::dispatch;
-use super::pool::Reserved;
+use super::pool::{Reserved, Work};
 use super::session::{Claim, Session};
 use crate::backoff::{CALL_TIMEOUT, within};
 
@@ -69,8 +69,10 @@ async fn try_suspects(session: &Arc<Session>) -> Result<bool> {
         let slot = queue.pool.reserve().await;
         drop(own_pause);
         let trial = TRIAL.lock().await;
-        let pauses: Vec<_> = worker.pools.iter().map(|pool| pool.pause()).collect();
-        let _ = timeout(HOLD_UP, join_all(worker.pools.iter().map(|pool| pool.quiet()))).await;
+        let pauses: Vec<_> = worker.consumers.iter().map(|vitals| vitals.pool.pause()).collect();
+        let _ =
+            timeout(HOLD_UP, join_all(worker.consumers.iter().map(|vitals| vitals.pool.quiet())))
+                .await;
         (slot, trial, pauses)
     });
     let Some((slot, trial, pauses)) = prepared.await else {
@@ -111,6 +113,7 @@ async fn try_suspects(session: &Arc<Session>) -> Result<bool> {
 /// A suspect is cleared only once the server knows, or the next one's crash would be its too.
 async fn run(mut suspect: Claim, _slot: Reserved) {
     let settled = suspect.settled();
-    dispatch(suspect).await;
+    let is_batch = suspect.queue().plan.flow.batch.is_some();
+    dispatch(if is_batch { Work::Batch(vec![suspect]) } else { Work::One(suspect) }).await;
     let _ = settled.await;
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use postrider_core::{Destination, Envelope};
+use postrider_core::{Destination, Envelope, Text};
 use postrider_syntax::subject;
 
 use crate::handler::{Callable, MessageType, Need, Registration, States};
@@ -85,15 +85,45 @@ impl Routes {
         Ok(())
     }
 
+    /// The names of the messages that a handler replies to.
+    pub fn requests(&self) -> Vec<Text> {
+        let answered =
+            self.0.iter().filter(|route| route.handlers.iter().any(|handler| handler.call.replies));
+        answered.flat_map(|route| route.message.names()).map(Text::from).collect()
+    }
+
+    /// The longest that one message's handlers and hooks may take.
+    pub fn longest_attempt(&self) -> Duration {
+        let of = |route: &TypeRoute| {
+            let handlers =
+                route.handlers.iter().map(|handler| handler.timeout).max().unwrap_or_default();
+            let hooks = route.on_complete.iter().chain(&route.on_timeout);
+            hooks.map(|hook| hook.timeout).fold(handlers, Duration::saturating_add)
+        };
+        self.0.iter().map(of).max().unwrap_or_default()
+    }
+
     fn untyped(&self) -> Option<&TypeRoute> {
         self.0.iter().find(|route| route.message.is_untyped)
     }
 }
 
 fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Result<(), String> {
+    if is_hook && call.is_batch() {
+        return Err(format!("{who} takes a batch, but hooks run for each message"));
+    }
+    if call.needs.iter().filter(|need| matches!(need, Need::Transaction)).count() > 1 {
+        return Err(format!("{who} takes two transactions, which could not commit together"));
+    }
     call.needs.iter().try_for_each(|need| match need {
         Need::State { id, name } if !states.contains(*id) => {
             Err(format!("{who} takes `State<{name}>`; give the worker one with `.state(..)`"))
+        }
+        Need::Delivery if call.is_batch() => {
+            Err(format!("{who} takes a batch and a `Delivery`; each message has its own, in `batch.deliveries()`"))
+        }
+        Need::Transaction if is_hook || call.is_batch() => {
+            Err(format!("{who} takes a `Transaction`, as only a handler of one message can; use `Inbox::admit`"))
         }
         Need::Completion if !is_hook => {
             Err(format!("{who} takes `Completion`, as only a hook can"))

@@ -2,11 +2,11 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Action, Demand, Incoming, Lane, Settlement, Subscription, background,
+    Action, Demand, Incoming, Lane, Settlement, Subscription, Window, background,
 };
 use postrider_core::{DecodeError, Error, ErrorKind, Result};
 use tokio::sync::{Notify, oneshot};
@@ -19,6 +19,7 @@ use super::filter::AppliedFilter;
 use super::stats::Tally;
 use crate::Delivery;
 use crate::backoff::{Backoff, CALL_TIMEOUT, within};
+use crate::guard::guarded;
 use crate::handler::Scope;
 
 /// What a result weighs against the pool's bound, besides any envelope in it.
@@ -106,6 +107,8 @@ impl Session {
             bus: Some(bus.clone()),
             queue: queue.name().into(),
             retry: queue.plan.retry.clone(),
+            requests: queue.plan.routes.requests(),
+            retries_requests: queue.plan.has_own_retry,
             states: worker.states.clone(),
             ending: worker.stopping.child_token(),
         };
@@ -119,6 +122,7 @@ impl Session {
             ledger: Mutex::default(),
             changed: Notify::new(),
         });
+        *queue.session.lock() = Arc::downgrade(&session);
         let renewals =
             keeper.map(|keeper| AbortOnDropHandle::new(keeper.spawn(session.clone().renew())));
         let mut settler =
@@ -138,6 +142,9 @@ impl Session {
 
     /// Like `apply_filter`, but one that has gone bad is logged and matches nothing until it heals.
     pub async fn may_fetch(&self) -> Result<bool> {
+        if self.queue.pool.is_held() {
+            return Ok(false);
+        }
         let was_logged = self.queue.plan.filter.is_some() && self.filter.has_failed();
         match self.apply_filter().await {
             Err(error)
@@ -145,6 +152,7 @@ impl Session {
             {
                 if !was_logged {
                     tracing::error!(queue = self.queue.name(), %error, "fetching nothing");
+                    self.queue.vitals.note_error(error.to_string());
                 }
                 Ok(false)
             }
@@ -156,6 +164,7 @@ impl Session {
         let received = within(CALL_TIMEOUT, self.subscription.receive(demand)).await;
         let messages = received.inspect_err(|error| self.note_failure(error))?;
         self.ledger.lock().held += messages.len();
+        self.queue.vitals.chart().last_fetch = Some(SystemTime::now());
         if demand.lane == Lane::Main && messages.iter().any(|message| message.lost > 0) {
             self.queue.suspicion.notify_one();
         }
@@ -180,14 +189,24 @@ impl Session {
     pub async fn retire(&self) {
         self.retiring.cancel();
         // Closing hands back the transport's buffer too, so a failure here only delays that.
-        let _ = within(CALL_TIMEOUT, self.subscription.set_window(0)).await;
-        self.queue.pool.clear();
+        let _ = within(CALL_TIMEOUT, self.subscription.set_window(Window::CLOSED)).await;
+        self.abandon();
+    }
+
+    /// Like `retire`, with no call to the transport.
+    pub fn abandon(&self) {
+        self.retiring.cancel();
+        match self.queue.worker.stopping.is_cancelled() {
+            true => self.queue.pool.stop(),
+            false => self.queue.pool.clear(),
+        }
         self.ledger.lock().retired = true;
         self.changed.notify_one();
     }
 
     pub fn note_failure(&self, error: &Error) {
         self.retiring.cancel();
+        self.queue.vitals.note_error(error.to_string());
         if error.kind() == ErrorKind::LeaseLost && !self.lost.is_cancelled() {
             self.lost.cancel();
             self.scope.ending.cancel();
@@ -208,6 +227,7 @@ impl Session {
                     return self.note_failure(&error);
                 }
                 Err(error) => {
+                    self.queue.vitals.note_error(format!("cannot renew the lease: {error}"));
                     let waiting = backoff.after(&error, self.queue.name(), "renew the lease");
                     let _ = timeout(period / 2, waiting).await;
                 }
@@ -257,22 +277,22 @@ impl Session {
 
     /// Does what follows from the results that the server has taken.
     fn follow_up(&self, pending: &mut Results) {
-        let QueueContext { worker, pool, suspicion, .. } = &*self.queue;
+        let QueueContext { vitals, pool, suspicion, .. } = &*self.queue;
         let left: HashSet<_> =
             pending.settlements.iter().map(|settlement| settlement.tag).collect();
         let (mut weight, mut reports) = (0, Vec::new());
-        let mut stats = worker.stats.lock();
+        let mut chart = vitals.chart();
         for sequel in pending.sequels.extract_if(.., |sequel| !left.contains(&sequel.tag)) {
-            stats.count(sequel.tally);
+            chart.stats.count(sequel.tally);
             weight += sequel.weight;
             reports.extend(sequel.report);
             if matches!(sequel.tally, Tally::Isolated) {
                 suspicion.notify_one();
             }
         }
-        drop(stats);
+        drop(chart);
         pool.note_settled(weight);
-        reports.into_iter().for_each(|report| worker.send_report(*report));
+        reports.into_iter().for_each(|report| self.queue.send_report(*report));
     }
 
     /// Discards the results that come too late.
@@ -330,9 +350,13 @@ struct Settler {
 impl Settler {
     async fn run(&mut self) {
         let Self { session, pending, .. } = self;
-        session.lost.run_until_cancelled(session.settle_until_done(pending)).await;
+        // If a transport panics, its subscription is given up as lost, and another is opened.
+        let settling = session.lost.run_until_cancelled(session.settle_until_done(pending));
+        if let Err(mishap) = guarded(Duration::MAX, settling).await {
+            session.note_failure(&Error::new(ErrorKind::LeaseLost, format!("settling {mishap}")));
+        }
         session.end(std::mem::take(pending));
-        session.close().await;
+        let _ = guarded(Duration::MAX, session.close()).await;
         self.is_done = true;
     }
 }
@@ -346,7 +370,7 @@ impl Drop for Settler {
             return;
         }
         let Ok(keeper) = background() else { return };
-        worker.stop();
+        worker.halt();
         worker.closing.cancel();
         let (session, pending) = (self.session.clone(), std::mem::take(&mut self.pending));
         let (finished, wait) = std::sync::mpsc::channel::<()>();
@@ -361,7 +385,7 @@ impl Drop for Settler {
 }
 
 impl Claim {
-    pub fn queue(&self) -> &QueueContext {
+    pub fn queue(&self) -> &Arc<QueueContext> {
         &self.session.queue
     }
 

@@ -1,5 +1,6 @@
 use std::io;
 
+use postrider_core::{Error, Result};
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 #[cfg(windows)]
@@ -12,13 +13,17 @@ pub(super) struct StopSignals(Signal, Signal);
 pub(super) struct StopSignals(CtrlC, CtrlShutdown);
 
 impl StopSignals {
+    pub fn listen() -> Result<Self> {
+        Self::open().map_err(|error| Error::invalid(format!("cannot listen for signals: {error}")))
+    }
+
     #[cfg(unix)]
-    pub fn listen() -> io::Result<Self> {
+    fn open() -> io::Result<Self> {
         Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
     }
 
     #[cfg(windows)]
-    pub fn listen() -> io::Result<Self> {
+    fn open() -> io::Result<Self> {
         Ok(Self(ctrl_c()?, ctrl_shutdown()?))
     }
 

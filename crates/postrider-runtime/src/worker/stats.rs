@@ -14,7 +14,7 @@ pub struct Stats {
     pub removed: u64,
     /// Messages that were discarded because they had expired.
     pub expired: u64,
-    /// Error reports that could not be sent.
+    /// Error reports, and errors for the callers of requests, that could not be sent.
     pub reports_failed: u64,
 }
 
@@ -32,6 +32,18 @@ pub(super) enum Tally {
 }
 
 impl Stats {
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            acked: self.acked + other.acked,
+            retried: self.retried + other.retried,
+            deferred: self.deferred + other.deferred,
+            dead_lettered: self.dead_lettered + other.dead_lettered,
+            removed: self.removed + other.removed,
+            expired: self.expired + other.expired,
+            reports_failed: self.reports_failed + other.reports_failed,
+        }
+    }
+
     pub(super) fn count(&mut self, tally: Tally) {
         *match tally {
             Tally::Acked => &mut self.acked,

@@ -28,6 +28,7 @@ pub const SYNTAX: Syntax = Syntax {
         ("share", "LOCK IN SHARE MODE"),
         // A scan or a filesort would lock the rows of other workers.
         ("by_id", "FORCE INDEX (PRIMARY)"),
+        ("by_key", "FORCE INDEX (_unique)"),
         ("by_place", "FORCE INDEX (place)"),
     ],
     quote: '`',
@@ -162,6 +163,7 @@ fn convert(error: sqlx::Error) -> Error {
         1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1290 | 1792 | 1317 | 1927 | 4031 => {
             ErrorKind::Unavailable
         }
+        1062 => return crate::unique::taken(failure.message()),
         1153 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,
     };

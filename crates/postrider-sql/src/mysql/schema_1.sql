@@ -9,6 +9,8 @@ CREATE TABLE IF NOT EXISTS {$messages} (
     _rank TINYINT NOT NULL,
     _lost INT NOT NULL DEFAULT 0,
     _size INT NOT NULL,
+    _unique BINARY(16) UNIQUE,
+    _unique_until BIGINT,
     _envelope LONGBLOB NOT NULL,
     INDEX place (_queue, _state, _position)
 ) ENGINE = InnoDB;
@@ -35,7 +37,15 @@ CREATE TABLE IF NOT EXISTS {$columns} (
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS {$inbox} (
-    record VARBINARY(700) PRIMARY KEY,
+    record VARBINARY(767) PRIMARY KEY,
     expires_at BIGINT NOT NULL,
     INDEX (expires_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS {$replies} (
+    id BIGINT AUTO_INCREMENT PRIMARY KEY,
+    address VARBINARY(255) NOT NULL,
+    expires_at BIGINT NOT NULL,
+    envelope LONGBLOB NOT NULL,
+    INDEX (address)
 ) ENGINE = InnoDB;

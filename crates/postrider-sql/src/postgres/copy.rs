@@ -50,7 +50,7 @@ async fn copy<'a>(
     tables: &Tables,
     connection: &mut PgConnection,
     insertion: &Insertion<'a>,
-    rows: Vec<(Option<i64>, &Placed<'a>)>,
+    rows: Vec<(Option<i64>, &'a Placed<'a>)>,
 ) -> Result<()> {
     let Some(&(id, first)) = rows.first() else { return Ok(()) };
     let width = insertion.values(first).count() + id.iter().len();
@@ -106,7 +106,9 @@ fn write(buffer: &mut Vec<u8>, value: Argument) -> Result<(), BoxError> {
             }
             _ => field(text.as_bytes()),
         },
-        Argument::Cell(..) | Argument::Ids(_) => buffer.extend((-1_i32).to_be_bytes()),
+        Argument::Cell(..) | Argument::NoBytes | Argument::Ids(_) => {
+            buffer.extend((-1_i32).to_be_bytes())
+        }
     }
     Ok(())
 }

@@ -178,6 +178,7 @@ fn convert(error: sqlx::Error) -> Error {
         ("08" | "40" | "53" | "57" | "58", _) | (_, "55P03" | "25006" | "25P03") => {
             ErrorKind::Unavailable
         }
+        (_, "23505") => return crate::unique::taken(failure.message()),
         _ => ErrorKind::Refused,
     };
     Error::new(kind, format!("PostgreSQL: {}", failure.message()))

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::query::Tables;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
-const NOTIFY_GAP: Duration = Duration::from_millis(10);
+const NOTIFY_GAP: Duration = Duration::from_millis(2);
 
 /// The listener gives up its connection when nobody has asked for this long.
 const UNWANTED_AFTER: Duration = Duration::from_secs(5);

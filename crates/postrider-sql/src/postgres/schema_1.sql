@@ -11,8 +11,11 @@ CREATE TABLE {$messages} (
     _lost integer NOT NULL DEFAULT 0,
     _queue text COLLATE "C" NOT NULL,
     _envelope bytea NOT NULL,
+    _unique bytea,
+    _unique_until bigint,
     PRIMARY KEY (_queue, _state, _position, _id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0);
+CREATE UNIQUE INDEX {#messages_unique} ON {$messages} (_unique) WHERE _unique IS NOT NULL;
 
 CREATE TABLE {$leases} (id bigint PRIMARY KEY, queue text COLLATE "C" NOT NULL, expires_at bigint NOT NULL) WITH (fillfactor = 50);
 CREATE INDEX {#leases_queue} ON {$leases} (queue);
@@ -29,3 +32,11 @@ CREATE TABLE {$columns} (name text PRIMARY KEY, kind text NOT NULL, is_indexed i
 
 CREATE TABLE {$inbox} (record bytea PRIMARY KEY, expires_at bigint NOT NULL);
 CREATE INDEX {#inbox_expiry} ON {$inbox} (expires_at);
+
+CREATE TABLE {$replies} (
+    id bigint GENERATED ALWAYS AS IDENTITY,
+    address bytea NOT NULL,
+    expires_at bigint NOT NULL,
+    envelope bytea NOT NULL,
+    PRIMARY KEY (address, id)
+);

@@ -9,9 +9,12 @@ CREATE TABLE {$messages} (
     _rank INTEGER NOT NULL,
     _lost INTEGER NOT NULL DEFAULT 0,
     _size INTEGER NOT NULL,
+    _unique BLOB,
+    _unique_until INTEGER,
     _envelope BLOB NOT NULL
 );
 CREATE INDEX {#messages_place} ON {$messages} (_queue, _state, _position);
+CREATE UNIQUE INDEX {#messages_unique} ON {$messages} (_unique) WHERE _unique IS NOT NULL;
 
 CREATE TABLE {$leases} (id INTEGER PRIMARY KEY, queue TEXT NOT NULL, expires_at INTEGER NOT NULL);
 CREATE INDEX {#leases_queue} ON {$leases} (queue);
@@ -28,3 +31,11 @@ CREATE TABLE {$columns} (name TEXT PRIMARY KEY, kind TEXT NOT NULL, is_indexed I
 
 CREATE TABLE {$inbox} (record BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) WITHOUT ROWID;
 CREATE INDEX {#inbox_expiry} ON {$inbox} (expires_at);
+
+CREATE TABLE {$replies} (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    address BLOB NOT NULL,
+    expires_at INTEGER NOT NULL,
+    envelope BLOB NOT NULL
+);
+CREATE INDEX {#replies_address} ON {$replies} (address);

@@ -54,7 +54,10 @@ impl Transport for Picky {
         self.0.transport().declare(queues).await
     }
 
-    async fn publish(&self, batch: &[Outgoing]) -> Result<Vec<Result<()>>> {
+    async fn publish(
+        &self,
+        batch: &[Outgoing],
+    ) -> Result<Vec<Result<postrider::transport::Published>>> {
         if batch.iter().any(|message| message.envelope.body == "bad") {
             return Err(Error::new(ErrorKind::Refused, "no"));
         }

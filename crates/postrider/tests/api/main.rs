@@ -1,13 +1,19 @@
 //! The public API where it does not depend on the transport. One program, so that it links once.
 
 mod bodies;
+#[cfg(all(feature = "charsets", feature = "gzip", feature = "msgpack"))]
+mod codecs;
 mod compile_errors;
+#[cfg(feature = "config")]
+mod configuration;
 mod connecting;
+mod fingerprints;
 mod headers;
 mod properties;
 mod round_trips;
 mod routes;
 mod start_up;
+mod test_bus;
 mod workers;
 
 use postrider::{Envelope, Message};

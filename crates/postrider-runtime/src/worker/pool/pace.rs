@@ -21,9 +21,9 @@ impl Pace {
         Self { since: now, finished: [0; 2], mean: None }
     }
 
-    pub fn record(&mut self, now: Instant, took: Duration) {
+    pub fn record(&mut self, now: Instant, took: Duration, messages: usize) {
         self.advance(now);
-        self.finished[0] += 1;
+        self.finished[0] += messages;
         let took = took.as_secs_f64();
         self.mean = Some(self.mean.map_or(took, |mean| mean + (took - mean) / 16.0));
     }
@@ -43,13 +43,12 @@ impl Pace {
         }
     }
 
-    /// How many messages should wait, besides those that are running.
+    /// How many messages should wait, besides the `capacity` that can run at once.
     ///
     /// The count alone would overrate slow handlers that end together, and the run time alone
     /// those that are short of cores.
-    pub fn lookahead(&self, concurrency: usize) -> usize {
-        let by_run_time =
-            concurrency as f64 * HORIZON.as_secs_f64() / self.mean.unwrap_or(f64::MAX);
+    pub fn lookahead(&self, capacity: usize) -> usize {
+        let by_run_time = capacity as f64 * HORIZON.as_secs_f64() / self.mean.unwrap_or(f64::MAX);
         self.finished[0].max(self.finished[1]).min(by_run_time as usize).min(MAX_LOOKAHEAD)
     }
 }
@@ -61,7 +60,7 @@ mod tests {
     fn after(messages: usize, each: Duration) -> (Pace, Instant) {
         let now = Instant::now();
         let mut pace = Pace::new(now);
-        (0..messages).for_each(|_| pace.record(now, each));
+        (0..messages).for_each(|_| pace.record(now, each, 1));
         (pace, now)
     }
 

@@ -1,28 +1,32 @@
 //! Works out a worker's queues from its consumers, and finds the conflicts among them.
 
+mod draft;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Debug;
 use std::time::Duration;
 
 use postrider_core::DefaultRoute;
-use postrider_core::transport::{Binding, QueueSpec};
-use postrider_syntax::{name, subject};
+use postrider_core::transport::QueueSpec;
+use postrider_syntax::name;
 
-use super::routes::{Hook, PlannedHandler, Routes, Selector};
-use crate::Retry;
-use crate::handler::{
-    BindingSpec, Callable, ConsumerSpec, FilterSource, HandlerSpec, MessageType, Options,
-    Registration,
-};
+use self::draft::Draft;
+pub(super) use self::draft::check_concurrency;
+use super::pool::Flow;
+use super::routes::Routes;
+use crate::handler::{ConsumerSpec, FilterSource, HandlerSpec, MessageType, Options, Registration};
+use crate::{Bus, Retry};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
-const DEFAULT_CONCURRENCY: usize = 16;
-const MAX_CONCURRENCY: usize = 50_000;
 
 pub(super) struct QueuePlan {
     pub spec: QueueSpec,
-    pub concurrency: usize,
+    pub flow: Flow,
     pub retry: Retry,
+    /// Whether the policy was set for this very queue.
+    pub has_own_retry: bool,
+    /// The longest that an attempt may take, with its hooks and middleware.
+    pub longest_attempt: Duration,
     pub filter: Option<FilterSource>,
     pub routes: Routes,
 }
@@ -33,6 +37,7 @@ pub(super) fn make(
     worker: &str,
     mut consumers: Vec<ConsumerSpec>,
     auto_subscribe: bool,
+    bus: &Bus,
 ) -> Planned<Vec<QueuePlan>> {
     if auto_subscribe {
         let found = unlisted(worker, &consumers);
@@ -42,14 +47,27 @@ pub(super) fn make(
         return Err(no_handlers(auto_subscribe));
     }
     check_names_differ(&consumers)?;
+    let (config, on) =
+        (&bus.setup.config, |queue: &str, cause: &str| format!("on the queue {queue:?}, {cause}"));
     let mut queues = BTreeMap::<String, Draft>::new();
     for consumer in consumers {
         let (consumer, own) = with_attributes(worker, consumer)?;
         let queue = queue_name(worker, &consumer, &own)?;
-        let draft = queues.entry(queue.clone()).or_default();
-        draft.add(consumer, own).map_err(|cause| format!("on the queue {queue:?}, {cause}"))?;
+        let draft = queues
+            .entry(queue.clone())
+            .or_insert_with(|| Draft::new(config, config.entries(worker, &queue)));
+        draft.add(consumer, own).map_err(|cause| on(&queue, &cause))?;
     }
-    Ok(queues.into_iter().map(|(name, draft)| draft.finish(name)).collect())
+    config.check_queues(worker, &queues.keys().map(String::as_str).collect::<Vec<_>>())?;
+    let plans = queues.into_iter().map(|(name, draft)| {
+        let mut plan = draft.finish(&name).map_err(|cause| on(&name, &cause))?;
+        // The middleware gets as long again.
+        if !bus.setup.middleware.is_empty() {
+            plan.longest_attempt = plan.longest_attempt.saturating_mul(2);
+        }
+        Ok(plan)
+    });
+    plans.collect()
 }
 
 /// The `#[handler]` functions for this worker that were not given to it by hand. Their options
@@ -159,125 +177,6 @@ fn agree<T: PartialEq + Clone + Debug>(
         }
         (None, _) => set.clone_from(new),
         _ => {}
-    }
-    Ok(())
-}
-
-/// One queue, while consumers are added to it.
-#[derive(Default)]
-struct Draft {
-    spec: QueueSpec,
-    concurrency: Option<usize>,
-    retry: Option<Retry>,
-    /// That of the first handler, which the others must have too.
-    filter: Option<Option<FilterSource>>,
-    routes: Routes,
-}
-
-impl Draft {
-    fn add(&mut self, consumer: ConsumerSpec, own: Vec<Options>) -> Planned<()> {
-        let ConsumerSpec { message, options: shared, handlers } = consumer;
-        self.spec.columns.extend(message.columns.iter().cloned());
-        self.spec.prioritized |= message.description.prioritized;
-        for (HandlerSpec { name, call }, mut own) in handlers.into_iter().zip(own) {
-            name::check_label("handler", &name)?;
-            agree("timeout", &mut own.timeout, &shared.timeout)?;
-            let timeout = own.timeout.unwrap_or(DEFAULT_TIMEOUT);
-            if timeout.is_zero() {
-                return Err(format!("the timeout of the handler `{name}` is zero"));
-            }
-            agree("filter", &mut own.filter, &shared.filter)?;
-            agree("filter", &mut self.filter, &Some(own.filter.clone()))?;
-            self.set_options(&shared)?;
-            self.set_options(&own)?;
-            let selectors = self.bind(&message, [&own.bindings[..], &shared.bindings].concat())?;
-            let route = self.routes.of(&message)?;
-            let handler = PlannedHandler { index: 0, name: name.clone(), call, timeout, selectors };
-            let owner = route.add(handler)?;
-            for options in [&shared, &own] {
-                add_hooks(&mut route.on_complete, &options.on_complete, owner, timeout)?;
-                add_hooks(&mut route.on_timeout, &options.on_timeout, owner, timeout)?;
-            }
-            if route.on_timeout.iter().filter(|hook| hook.owners.contains(&owner)).count() > 1 {
-                return Err(format!(
-                    "the handler `{name}` has two `on_timeout` hooks, and one must decide"
-                ));
-            }
-        }
-        Ok(())
-    }
-
-    fn set_options(&mut self, options: &Options) -> Planned<()> {
-        if let Some(bad) = options.concurrency.filter(|n| !(1..=MAX_CONCURRENCY).contains(n)) {
-            return Err(format!(
-                "the concurrency is {bad}, and must be from 1 to {MAX_CONCURRENCY}"
-            ));
-        }
-        options.retry.iter().try_for_each(Retry::check)?;
-        agree("concurrency", &mut self.concurrency, &options.concurrency)?;
-        agree("retry", &mut self.retry, &options.retry)
-    }
-
-    /// Adds a handler's bindings to the queue, and returns what picks its messages.
-    fn bind(
-        &mut self,
-        message: &MessageType,
-        mut wanted: Vec<BindingSpec>,
-    ) -> Planned<Vec<Selector>> {
-        if wanted.is_empty() && message.description.has_exchange() {
-            wanted.push(BindingSpec::default());
-        }
-        let mut selectors = Vec::new();
-        for BindingSpec { exchange, pattern } in wanted {
-            let exchange = match (exchange, message.description.route) {
-                (Some(exchange), _) => exchange,
-                (None, DefaultRoute::Exchange(Some(exchange))) => exchange.into(),
-                _ => {
-                    let name = &message.name;
-                    return Err(format!(
-                        "`{name}` has no fixed exchange, so its handler must name one"
-                    ));
-                }
-            };
-            name::check_exchange(&exchange)?;
-            pattern.iter().try_for_each(|pattern| subject::check("pattern", pattern))?;
-            let pattern = pattern.as_deref().map(subject::normalize);
-            let bound = pattern.clone().unwrap_or_else(|| message.description.pattern());
-            let binding = Binding { exchange: exchange.clone(), pattern: bound };
-            if !self.spec.bindings.contains(&binding) {
-                self.spec.bindings.push(binding);
-            }
-            selectors.push(Selector { exchange, pattern });
-        }
-        Ok(selectors)
-    }
-
-    fn finish(mut self, name: String) -> QueuePlan {
-        self.spec.name = name;
-        QueuePlan {
-            spec: self.spec,
-            concurrency: self.concurrency.unwrap_or(DEFAULT_CONCURRENCY),
-            retry: self.retry.unwrap_or_default(),
-            filter: self.filter.flatten(),
-            routes: self.routes,
-        }
-    }
-}
-
-fn add_hooks(
-    hooks: &mut Vec<Hook>,
-    new: &[Callable],
-    owner: usize,
-    timeout: Duration,
-) -> Planned<()> {
-    for call in new {
-        if let Some(Registration { path, .. }) = Registration::of(call.function) {
-            return Err(format!("the hook `{path}` is a `#[handler]` too; remove that attribute"));
-        }
-        match hooks.iter_mut().find(|hook| hook.call.is_same(call)) {
-            Some(hook) => hook.owners.push(owner),
-            None => hooks.push(Hook { owners: vec![owner], call: call.clone(), timeout }),
-        }
     }
     Ok(())
 }

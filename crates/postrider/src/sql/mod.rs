@@ -1,8 +1,11 @@
 //! What is particular to the SQL back ends.
 
+mod transaction;
+
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use postrider_sql::SqlPool;
 
+pub use self::transaction::Transaction;
 use crate::Result;
 use crate::transport::Address;
 

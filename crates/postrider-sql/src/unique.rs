@@ -1,0 +1,119 @@
+//! Leaves out the unique messages whose equal waits.
+//!
+//! A row has its key from its publish until it is first claimed, and a unique index settles races.
+//! Since the key is in the row, none can be left behind.
+
+use std::collections::HashSet;
+
+use postrider_core::{Error, Fingerprint, Result, UnixMillis};
+
+use crate::dialect::{Connection, Dialect, Row};
+use crate::query::{Argument, Query};
+use crate::rows::{self, Placed};
+use crate::store::Store;
+
+/// How a dialect's error for a key that is taken starts.
+const TAKEN: &str = "another transaction has stored the same key";
+
+/// Each lost race shows more of the others' keys, unless the transaction has a fixed snapshot.
+const ROUNDS: usize = 16;
+
+const KEYS_AT_ONCE: usize = 1024;
+
+pub fn taken(cause: &str) -> Error {
+    Error::unavailable(format!("{TAKEN}: {cause}"))
+}
+
+/// Inserts the rows that are no duplicates, and returns for each row whether it was inserted.
+pub async fn insert<D: Dialect>(
+    store: &Store<D>,
+    connection: &mut D::Connection,
+    rows: &[Placed<'_>],
+) -> Result<Vec<bool>> {
+    let keys: Vec<_> = rows.iter().filter_map(|row| row.key).collect();
+    if keys.is_empty() {
+        return rows::insert(store, connection, rows).await.map(|()| vec![true; rows.len()]);
+    }
+    connection.command("SAVEPOINT postrider_unique").await?;
+    let mut round = 0;
+    loop {
+        // On MySQL, locking a key that is not there locks a gap, and two publishers would deadlock.
+        let found = match round {
+            0 => holders(store, connection, &keys, "")
+                .await?
+                .into_iter()
+                .map(|(key, _)| key)
+                .collect(),
+            _ => keys.clone(),
+        };
+        let mut taken = lock(store, connection, &found).await?;
+        let is_new: Vec<_> =
+            rows.iter().map(|row| row.key.is_none_or(|key| taken.insert(key))).collect();
+        let new: Vec<_> =
+            rows.iter().zip(&is_new).filter_map(|(row, is_new)| is_new.then_some(*row)).collect();
+        round += 1;
+        match rows::insert(store, connection, &new).await {
+            Ok(()) => {
+                return connection
+                    .command("RELEASE SAVEPOINT postrider_unique")
+                    .await
+                    .map(|()| is_new);
+            }
+            Err(error) if round < ROUNDS && error.to_string().starts_with(TAKEN) => {
+                connection.command("ROLLBACK TO SAVEPOINT postrider_unique").await?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Returns the keys that a message holds, and frees those whose message has expired.
+///
+/// No worker gets such a message until this transaction ends, so its handler sees all that the
+/// skipped one's would have seen.
+async fn lock<D: Dialect>(
+    store: &Store<D>,
+    connection: &mut D::Connection,
+    keys: &[Fingerprint],
+) -> Result<HashSet<Fingerprint>> {
+    let now = UnixMillis::now().0.cast_signed();
+    let (mut held, mut expired) = (HashSet::new(), Vec::new());
+    for (key, until) in holders(store, connection, keys, "{share}").await? {
+        if until > now { _ = held.insert(key) } else { expired.push(key) }
+    }
+    for keys in expired.chunks(KEYS_AT_ONCE) {
+        connection.execute(with_keys(store, "UPDATE {$messages} SET _unique = NULL", keys)).await?;
+    }
+    Ok(held)
+}
+
+/// The keys that some row has, each with when its message expires.
+async fn holders<D: Dialect>(
+    store: &Store<D>,
+    connection: &mut D::Connection,
+    keys: &[Fingerprint],
+    lock: &str,
+) -> Result<Vec<(Fingerprint, i64)>> {
+    let mut found = Vec::new();
+    for keys in keys.chunks(KEYS_AT_ONCE) {
+        let mut query =
+            with_keys(store, "SELECT _unique, _unique_until FROM {$messages} {by_key}", keys);
+        query.add(lock, &[]);
+        for row in connection.fetch(query).await? {
+            found
+                .push((Fingerprint(row.bytes(0)?.try_into().unwrap_or_default()), row.integer(1)?));
+        }
+    }
+    Ok(found)
+}
+
+fn with_keys<'a, D: Dialect>(
+    store: &'a Store<D>,
+    statement: &str,
+    keys: &'a [Fingerprint],
+) -> Query<'a> {
+    let mut query = store.query(statement, &[]);
+    query.text(" WHERE _unique IS NOT NULL AND _unique IN (");
+    query.each(",", keys, |query, key| _ = query.bind(Argument::Bytes(&key.0))).text(") ");
+    query
+}

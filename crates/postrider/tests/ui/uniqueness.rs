@@ -1,0 +1,13 @@
+use postrider::prelude::*;
+
+#[derive(Message)]
+struct NotUnique {
+    #[message(ignore_hash)]
+    note: String,
+}
+
+#[derive(Message)]
+#[message(unique, reply = NotUnique)]
+struct Skipped;
+
+fn main() {}

@@ -1,65 +1,55 @@
-//! Times Postrider through its public API, at its default options.
+//! Times Postrider at its default options beside a bare-driver probe and its peers.
 
-mod filtered;
-mod headline;
+mod clock;
+mod figure;
+mod options;
 mod order;
-mod probe_amqp;
-mod probe_redis;
+mod own_process;
 mod report;
+mod rows;
+mod servers;
+mod systems;
+mod tally;
+mod trial;
+mod turns;
+mod worker_process;
 
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
-use postrider::BoxError;
+use anyhow::Result;
+use clap::Parser;
 
-const USAGE: &str = "usage: postrider-bench headline URL [RUNS]
-       postrider-bench backlog|filter URL [MESSAGES]";
+use crate::options::{Arguments, Command, RunOptions};
+use crate::report::Report;
 
 #[tokio::main]
-async fn main() -> Result<ExitCode, BoxError> {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
-    let number = |default| arguments.get(2).map_or(Ok(default), |text| text.parse::<usize>());
-    match arguments[..] {
-        ["headline", url, ..] => {
-            let (mut runs, mut probes) = (Vec::new(), Vec::new());
-            for _ in 0..number(3)? {
-                runs.push(headline::run(&private(url)).await?);
-                if url.starts_with("amqp:") {
-                    probes.push(probe_amqp::run(url).await?);
-                } else if url.starts_with("redis:") {
-                    probes.push(probe_redis::run(url).await?);
-                }
-            }
-            report::print(&[("postrider", runs), ("probe", probes)]);
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let outcome = match arguments.command {
+        None => run(arguments.run).await,
+        Some(Command::List) => rows::print_list(),
+        Some(Command::Table { json }) => Report::read(&json).map(|report| print!("{report}")),
+        Some(Command::Chart { json, svg }) => {
+            Report::read(&json).and_then(|report| report.write_chart(&svg))
         }
-        // The worker is a process of its own, so that its peak memory is its own too.
-        ["backlog", url, ..] => {
-            let (url, messages) = (private(url), number(1_000_000)?);
-            headline::batch(&postrider::connect(&url).await?, messages).await?;
-            let mut worker = Command::new(std::env::current_exe()?);
-            if !worker.args(["drain", &url, &messages.to_string()]).status()?.success() {
-                return Ok(ExitCode::FAILURE);
-            }
-        }
-        ["filter", url, ..] => {
-            let rate =
-                filtered::run(&postrider::connect(private(url)).await?, number(1_000_000)?).await?;
-            println!("filtered drain {rate:.0} a second");
-        }
-        ["drain", url, _] => {
-            let rate = headline::drain(&postrider::connect(url).await?, number(0)?).await?;
-            println!("drain {rate:.0} a second, peak memory {}", report::peak_memory()?);
-        }
-        _ => {
-            eprintln!("{USAGE}");
-            return Ok(ExitCode::FAILURE);
-        }
+        Some(Command::Trial) => trial::run_from_stdin().await,
+        Some(Command::Worker) => worker_process::serve().await,
+    };
+    if let Err(error) = outcome {
+        eprintln!("{error:#}");
+        return ExitCode::FAILURE;
     }
-    Ok(ExitCode::SUCCESS)
+    ExitCode::SUCCESS
 }
 
-/// The URL with a namespace that nothing else uses.
-fn private(url: &str) -> String {
-    let separator = if url.contains('?') { '&' } else { '?' };
-    format!("{url}{separator}namespace=b{:x}", postrider::Uuid::now_v7().as_u128() as u32)
+async fn run(options: RunOptions) -> Result<()> {
+    let report = turns::run(&options).await?;
+    print!("{report}");
+    if let Some(path) = &options.json {
+        report.write_json(path)?;
+    }
+    if let Some(path) = &options.chart {
+        report.write_chart(path)?;
+    }
+    report.check_our_trials()
 }

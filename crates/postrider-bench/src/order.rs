@@ -1,7 +1,13 @@
+//! The message that every system carries.
+
 use postrider::Message;
+use serde::{Deserialize, Serialize};
+
+/// The queue of [`Order`], and of the types that wrap it.
+pub const QUEUE: &str = "bench";
 
 /// About 230 bytes of JSON.
-#[derive(Message, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Message, Serialize, Deserialize)]
 #[message(queue = "bench")]
 pub struct Order {
     pub id: u64,
@@ -13,15 +19,19 @@ pub struct Order {
 }
 
 impl Order {
-    pub fn new(id: usize) -> Self {
+    pub fn new(id: u64) -> Self {
         Self {
-            id: id as u64,
+            id,
             customer: format!("customer-{:08}", id % 9973),
             region: "eu-west".into(),
             items: vec!["sku-000123".into(), "sku-004567".into(), "sku-089012".into()],
-            cents: 1999 + id as u64 % 5000,
+            cents: 1999 + id % 5000,
             note: "Leave it at the side door, ring twice, and mind the step on the way in, please."
                 .into(),
         }
+    }
+
+    pub fn with_note(self, note: String) -> Self {
+        Self { note, ..self }
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use postrider::{Consumer, Delivery, Retry};
 
-use super::steps::{BACKLOG, check_left, fill};
+use super::steps::{BACKLOG, ahead_of_peers, check_left, fill};
 use crate::clock::{self, Timed};
 use crate::figure::{Baseline, Figure};
 use crate::order::Order;
@@ -82,7 +82,7 @@ pub async fn batches(trial: Trial) -> Result<()> {
             .await?;
     check_left(&*system, 0).await?;
     let lead = if trial.place.server == Server::Rabbitmq { 1.5 } else { 2.0 };
-    trial.record(Figure::rate("drain", drained).of_headline(1.0).target(lead, Baseline::BestPeer))
+    trial.record(ahead_of_peers(Figure::rate("drain", drained).of_headline(1.0), lead, &trial))
 }
 
 async fn fill_and_drain(

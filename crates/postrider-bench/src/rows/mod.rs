@@ -53,7 +53,8 @@ const ROWS: &[Row] = &[
         .on(&[Redis, Postgres, Mysql, Sqlite]),
     Row::new("beside-dead", "A drain beside 1,000,000 dead letters", |t| backlogs::beside_dead(t).boxed()),
     Row::new("distant", "A round trip of 1 ms to the server", |t| workers::distant(t).boxed())
-        .on(&[Redis, Postgres, Mysql, Rabbitmq]),
+        .on(&[Redis, Postgres, Mysql, Rabbitmq])
+        .by(postrider_and_probe),
     Row::new("late-worker", "Handlers that wait 1 s; three workers, one starting late", |t| late_worker::run(t).boxed()),
     Row::new("idle", "200 idle queues in one worker", |t| workers::idle(t).boxed())
         .with_numbered_queues(workers::IDLE_QUEUES),

@@ -8,7 +8,9 @@ use anyhow::{Result, ensure};
 use postrider::{Consumer, Message};
 
 use crate::clock::{self, BATCH, Timed};
+use crate::figure::{Baseline, Figure};
 use crate::order::Order;
+use crate::servers::Server;
 use crate::systems::{Postrider, System, run_worker};
 use crate::tally::{Handled, Tally};
 use crate::trial::Trial;
@@ -44,6 +46,15 @@ pub async fn check_left(system: &dyn System, expected: u64) -> Result<()> {
             "{left} messages are left on the server, not {expected}"
         );
         tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// No peer runs on MySQL, so there it adds no target.
+pub fn ahead_of_peers(figure: Figure, factor: f64, trial: &Trial) -> Figure {
+    if trial.place.server == Server::Mysql {
+        figure
+    } else {
+        figure.target(factor, Baseline::BestPeer)
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use tokio::task::JoinSet;
 
-use super::steps::{check_left, fill};
+use super::steps::{ahead_of_peers, check_left, fill};
 use crate::clock::{BATCH, RunningWorker, Shift, Timed};
 use crate::figure::{Baseline, Figure};
 use crate::systems::System;
@@ -44,7 +44,7 @@ pub async fn run(trial: Trial) -> Result<()> {
         messages: fifths.iter().map(|fifth| fifth.messages).sum(),
         time: fifths.iter().map(|fifth| fifth.time).sum(),
     };
-    trial.record(Figure::rate("handled", whole).target(2.0, Baseline::BestPeer))?;
+    trial.record(ahead_of_peers(Figure::rate("handled", whole), 2.0, &trial))?;
     trial.record(Figure::rate("first fifth", fifths[0]))?;
     trial.record(
         Figure::rate("last fifth", fifths[4]).target(0.8, Baseline::Step("first fifth".into())),

@@ -3,17 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use apalis::prelude::{
-    BackendExt, BackendFactory, TaskSink, WorkerBuilder, WorkerBuilderExt, WorkerError,
-};
+use apalis::prelude::{BackendExt, TaskSink, WorkerBuilder, WorkerBuilderExt, WorkerError};
 use apalis_postgres::PostgresStorage;
 use apalis_redis::RedisStorage;
-use apalis_redis::factory::RedisStorageFactory;
 use apalis_sqlite::SqliteStorage;
 use apalis_sqlite::callback::HookCallbackListener;
 use async_trait::async_trait;
 use redis::AsyncTypedCommands;
-use url::Url;
 
 use crate::clock::Shift;
 use crate::order::Order;
@@ -23,7 +19,8 @@ use crate::systems::{CONCURRENCY, Contender, Role, System, bare_postgres, erased
 pub const CONTENDERS: &[Contender] = &[
     Contender::new("apalis", Role::Peer, &[Server::Redis], |place| erased(OnRedis::connect(place)))
         .crates(&["apalis", "apalis-redis"])
-        .settings("concurrency 64, batch size 500, no task locks, pubsub")
+        .settings("concurrency 64, batch size 500, no task locks, no events, polling each millisecond. \
+             Its worker fails on a backlog of 8,000, so the benchmark moves the backlog to its ready list off the clock")
         .guarantees("An ack deletes nothing: the job stays, with its result."),
     Contender::new("apalis", Role::Peer, &[Server::Postgres], |place| erased(OnPostgres::connect(place)))
         .crates(&["apalis", "apalis-postgres"])
@@ -31,7 +28,8 @@ pub const CONTENDERS: &[Contender] = &[
         .guarantees("An ack deletes nothing: the row stays, with its result."),
     Contender::new("apalis", Role::Peer, &[Server::Sqlite], |place| erased(OnSqlite::connect(place)))
         .crates(&["apalis", "apalis-sqlite"])
-        .settings("concurrency 64, batch size 500, no task locks, update hook, ANALYZE before the drain")
+        .settings("concurrency 64, batch size 500, no task locks, update hook. The benchmark drops its index \
+             LIdx, with which its acks take quadratic time")
         .guarantees("An ack deletes nothing. Its setup turns syncing off on one of the pool's connections."),
 ];
 
@@ -52,7 +50,7 @@ macro_rules! run_worker {
             Ok::<_, WorkerError>(())
         };
         let worker = WorkerBuilder::new(postrider::Uuid::now_v7().to_string())
-            .backend($backend.poll_with_interval(POLL))
+            .backend($backend)
             .concurrency(CONCURRENCY)
             .build(count);
         Ok(worker.run_until(stopped).await?)
@@ -60,7 +58,6 @@ macro_rules! run_worker {
 }
 
 struct OnRedis {
-    url: Url,
     storage: RedisStorage<Order>,
 }
 
@@ -75,13 +72,14 @@ struct OnSqlite {
 
 impl OnRedis {
     async fn connect(place: Place) -> Result<Self> {
-        let config =
-            apalis_redis::Config::default().queue(&place.name).batch_size(FETCH).lock_tasks(false);
+        let config = apalis_redis::Config::default()
+            .queue(&place.name)
+            .batch_size(FETCH)
+            .lock_tasks(false)
+            .emit_events(false);
         let storage =
             RedisStorage::new(apalis_redis::connect(&*place.url).await?).with_config(config);
-        let mut url = Url::parse(&place.url)?;
-        url.query_pairs_mut().append_pair("protocol", "resp3");
-        Ok(Self { url, storage })
+        Ok(Self { storage })
     }
 }
 
@@ -113,11 +111,20 @@ impl System for OnRedis {
         Ok(self.storage.clone().push_bulk(orders).await?)
     }
 
+    /// A push always goes to the scheduled set, and a fetch moves all of that set with one Lua
+    /// `unpack`, which fails at 8,000. This makes that move for it.
+    async fn prepare_to_drain(&self) -> Result<()> {
+        let (config, mut storage) = (self.storage.get_config(), self.storage.clone());
+        let redis = storage.get_connection();
+        let ids = redis.zrange(config.scheduled_jobs_set(), 0, -1).await?;
+        redis.rpush(config.active_jobs_list(), ids).await?;
+        redis.del(config.scheduled_jobs_set()).await?;
+        Ok(())
+    }
+
     async fn work(&self, shift: Shift) -> Result<()> {
-        let mut factory = RedisStorageFactory::new(redis::Client::open(self.url.as_str())?).await?;
-        // Only the publisher's events are needed, to wake the worker.
-        let config = self.storage.get_config().clone().emit_events(false);
-        run_worker!(BackendFactory::<Order>::create_with_config(&mut factory, config)?, shift)
+        // Its pubsub is silent about scheduled jobs, so only polling finds them.
+        run_worker!(self.storage.clone().poll_with_interval(Duration::from_millis(1)), shift)
     }
 
     async fn unsettled(&self) -> Result<u64> {
@@ -143,7 +150,7 @@ impl System for OnPostgres {
     }
 
     async fn work(&self, shift: Shift) -> Result<()> {
-        run_worker!(self.storage.clone().with_pubsub(), shift)
+        run_worker!(self.storage.clone().with_pubsub().poll_with_interval(POLL), shift)
     }
 
     async fn unsettled(&self) -> Result<u64> {
@@ -165,17 +172,12 @@ impl System for OnSqlite {
         Ok(self.storage.clone().push_bulk(orders).await?)
     }
 
-    async fn prepare_to_drain(&self) -> Result<()> {
-        if std::env::var("EXPERIMENT").is_ok() {
-            sqlx::raw_sql(sqlx::AssertSqlSafe(std::env::var("EXPERIMENT")?))
-                .execute(self.storage.pool())
-                .await?;
-        }
-        Ok(())
-    }
-
     async fn work(&self, shift: Shift) -> Result<()> {
-        run_worker!(self.storage.clone().poll_with_stream(self.inserts.clone()), shift)
+        // With this index, each ack visits every job that the worker has ever taken, and scans the
+        // ack's list for each. The drain is then quadratic: 450 a second at a backlog of 7,000.
+        sqlx::raw_sql("DROP INDEX IF EXISTS LIdx").execute(self.storage.pool()).await?;
+        let backend = self.storage.clone().poll_with_stream(self.inserts.clone());
+        run_worker!(backend.poll_with_interval(POLL), shift)
     }
 
     async fn unsettled(&self) -> Result<u64> {

@@ -111,6 +111,8 @@ impl RunningWorker {
     }
 
     pub async fn stop(self) -> Result<Handled> {
+        // Some systems drop the acks that are on their way when they shut down.
+        tokio::time::sleep(Duration::from_millis(200)).await;
         self.shift.stop.cancel();
         self.task.await??;
         Ok(self.shift.tally.handled())

@@ -1,4 +1,4 @@
-//! The headline figures as SVG: a band for each server, a panel for each step, a bar for each system.
+//! The headline figures as SVG: a band for each server, and in it a panel for each step.
 
 use std::fmt::Write;
 
@@ -55,14 +55,16 @@ pub(super) fn draw(report: &Report) -> Result<String> {
     }
     canvas.y += LINE * 3 / 2;
     let caption = format!(
-        "Medians and ranges of {} runs, on {}. Each panel has its own scale. The probe is a bare loop on the driver.",
+        "Medians and ranges of {} runs, on {}. Each panel has its own scale. \
+         The probe is a bare loop on the driver.",
         report.runs, report.machine
     );
     canvas.text(MARGIN, "note", &caption)?;
 
     let (width, height) = (panel_left(steps.len()), canvas.y + MARGIN);
     Ok(format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' viewBox='0 0 {width} {height}'>\n\
+        "<svg xmlns='http://www.w3.org/2000/svg' width='{width}' height='{height}' \
+         viewBox='0 0 {width} {height}'>\n\
          <style>{STYLE}</style>\n<rect width='100%' height='100%' fill='#fff'/>\n{}</svg>\n",
         canvas.body
     ))

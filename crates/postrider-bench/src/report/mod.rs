@@ -1,4 +1,4 @@
-//! The results of a run. The JSON is this module's types; the table and the chart are drawn from it.
+//! The results of a run. These types are its JSON, and the source of its table and chart.
 
 mod chart;
 mod judge;

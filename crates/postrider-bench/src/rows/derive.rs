@@ -131,7 +131,8 @@ fn serde_type(number: u64) -> String {
 fn message_type(number: u64) -> String {
     format!(
         "#[derive(postrider::Message)] pub struct M{number} {{ {FIELDS} }}
-        pub fn copy{number}(m: &M{number}, envelope: &mut postrider::Envelope) -> Option<M{number}> {{
+        pub fn copy{number}(m: &M{number}, envelope: &mut postrider::Envelope)
+        -> Option<M{number}> {{
             postrider::Message::encode(m, envelope).ok()?;
             postrider::Message::decode(envelope).ok()
         }}\n"

@@ -21,7 +21,7 @@ pub async fn waiting(trial: Trial) -> Result<()> {
     const AT_ONCE: usize = 500;
     let drained = fill_and_drain(&trial, 2 * BACKLOG, |tally| {
         Consumer::new().concurrency(AT_ONCE).handle("wait", move |order: Order| async move {
-            // tokio rounds a sleep up by half a millisecond or more, which is not the worker's cost.
+            // tokio rounds a sleep up by half a millisecond or more; that is not our cost.
             tokio::time::sleep(WAIT - Duration::from_micros(500)).await;
             tally.record(order.id);
         })

@@ -1,4 +1,4 @@
-//! Creates and removes a trial's place. The parent does both, so that a killed trial leaves nothing.
+//! Creates and removes a trial's place. The parent does both, so a killed trial leaves nothing.
 
 use std::fs;
 

@@ -137,7 +137,7 @@ impl Contender {
         Self { uses_classic_queue: true, ..self }
     }
 
-    #[cfg(feature = "peers")]
+    #[cfg_attr(not(feature = "peers"), allow(dead_code))]
     const fn with_batch_handlers(self) -> Self {
         Self { has_batch_handlers: true, ..self }
     }

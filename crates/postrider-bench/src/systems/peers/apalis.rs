@@ -19,21 +19,33 @@ use crate::systems::{CONCURRENCY, Contender, Role, System, bare_postgres, erased
 pub const CONTENDERS: &[Contender] = &[
     Contender::new("apalis", Role::Peer, &[Server::Redis], |place| erased(OnRedis::connect(place)))
         .crates(&["apalis", "apalis-redis"])
-        .settings("concurrency 64, batch size 500, no task locks, no events, polling each millisecond. \
-             Its worker fails on a backlog of 8,000, so the benchmark moves the backlog to its ready list off the clock")
+        .settings(
+            "concurrency 64, batch size 2,000, no task locks, no events, polling each \
+         millisecond. Its worker fails on a backlog of 8,000, so the benchmark moves the backlog \
+         to its ready list off the clock",
+        )
         .guarantees("An ack deletes nothing: the job stays, with its result."),
-    Contender::new("apalis", Role::Peer, &[Server::Postgres], |place| erased(OnPostgres::connect(place)))
-        .crates(&["apalis", "apalis-postgres"])
-        .settings("concurrency 64, batch size 500, no task locks, pubsub, 10 connections, ANALYZE before the drain")
-        .guarantees("An ack deletes nothing: the row stays, with its result."),
-    Contender::new("apalis", Role::Peer, &[Server::Sqlite], |place| erased(OnSqlite::connect(place)))
-        .crates(&["apalis", "apalis-sqlite"])
-        .settings("concurrency 64, batch size 500, no task locks, update hook. The benchmark drops its index \
-             LIdx, with which its acks take quadratic time")
-        .guarantees("An ack deletes nothing. Its setup turns syncing off on one of the pool's connections."),
+    Contender::new("apalis", Role::Peer, &[Server::Postgres], |place| {
+        erased(OnPostgres::connect(place))
+    })
+    .crates(&["apalis", "apalis-postgres"])
+    .settings(
+        "concurrency 64, batch size 2,000, no task locks, pubsub, 10 connections, \
+         ANALYZE before the drain",
+    )
+    .guarantees("An ack deletes nothing: the row stays, with its result."),
+    Contender::new("apalis", Role::Peer, &[Server::Sqlite], |place| {
+        erased(OnSqlite::connect(place))
+    })
+    .crates(&["apalis", "apalis-sqlite"])
+    .settings(
+        "concurrency 64, batch size 2,000, no task locks, update hook. The benchmark drops its \
+         index LIdx, with which its acks take quadratic time",
+    )
+    .guarantees("An ack deletes nothing. Its setup turns syncing off, on one connection."),
 ];
 
-const FETCH: usize = 500;
+const FETCH: usize = 2_000;
 /// Behind the notifications, in case one is missed.
 const POLL: Duration = Duration::from_millis(100);
 

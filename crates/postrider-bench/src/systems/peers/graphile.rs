@@ -11,35 +11,42 @@ use sqlx::PgPool;
 use crate::clock::Shift;
 use crate::order::Order;
 use crate::servers::{Place, Server};
-use crate::systems::{CONCURRENCY, Contender, Role, System, bare_postgres, erased};
+use crate::systems::{CONCURRENCY, Connect, Contender, Role, System, bare_postgres, erased};
 use crate::tally::Tally;
 
-pub const CONTENDERS: &[Contender] =
-    &[Contender::new("graphile", Role::Peer, &[Server::Postgres], |place| {
-        erased(Graphile::connect(place))
-    })
-    .crates(&["graphile_worker"])
-    .settings(
-        "concurrency 64, local queue 500, completions batched for 1 ms, 20 connections, \
-             ANALYZE before the drain",
-    )
-    .guarantees(
-        "Its worker recovery is off, as by default: a crashed worker's jobs stay locked for hours.",
-    )];
+/// Two local queues drain faster, and one wakes sooner, so both are entered.
+pub const CONTENDERS: &[Contender] = &[
+    graphile("graphile", |place| erased(Graphile::connect(place, 1))).settings(
+        "one local queue of 2,000, concurrency 64, completions batched for 1 ms, 20 connections, \
+         ANALYZE before the drain",
+    ),
+    graphile("graphile-split", |place| erased(Graphile::connect(place, 2)))
+        .settings("two local queues of 1,000, and otherwise as graphile"),
+];
 
+const fn graphile(name: &'static str, connect: Connect) -> Contender {
+    Contender::new(name, Role::Peer, &[Server::Postgres], connect)
+        .crates(&["graphile_worker"])
+        .guarantees(
+            "Worker recovery is off, as by default, so a crashed worker's jobs stay locked.",
+        )
+}
+
+const FETCHED_AHEAD: usize = 2_000;
 const SCHEMA: &str = "graphile_worker";
 
 struct Graphile {
     pool: PgPool,
     jobs: WorkerUtils,
+    local_queues: usize,
 }
 
 impl Graphile {
-    async fn connect(place: Place) -> Result<Self> {
+    async fn connect(place: Place, local_queues: usize) -> Result<Self> {
         let pool = bare_postgres::pool(&place, 20).await?;
         let jobs = WorkerUtils::new(pool.clone(), SCHEMA);
         jobs.migrate().await?;
-        Ok(Self { pool, jobs })
+        Ok(Self { pool, jobs, local_queues })
     }
 }
 
@@ -62,11 +69,14 @@ impl System for Graphile {
     }
 
     async fn work(&self, Shift { tally, stop }: Shift) -> Result<()> {
+        let local_queues = LocalQueueConfig::default()
+            .with_size(FETCHED_AHEAD / self.local_queues)
+            .with_queue_count(self.local_queues);
         let options = WorkerOptions::default()
             .pg_pool(self.pool.clone())
             .schema(SCHEMA)
             .concurrency(CONCURRENCY)
-            .local_queue(LocalQueueConfig::default().with_size(500))
+            .local_queue(local_queues)
             .complete_job_batch_delay(Duration::from_millis(1))
             .listen_os_shutdown_signals(false)
             .shutdown_signal(stop.cancelled_owned())

@@ -7,10 +7,11 @@ use crate::servers::Place;
 use crate::systems::bare_postgres;
 
 const SCHEMA: &str = "
-    CREATE TABLE probe (id bigserial PRIMARY KEY, claimed bool NOT NULL DEFAULT false, body bytea NOT NULL);
+    CREATE TABLE probe (id bigserial PRIMARY KEY,
+        claimed bool NOT NULL DEFAULT false, body bytea NOT NULL);
     CREATE INDEX ON probe (id) WHERE NOT claimed";
-const CLAIM: &str = "UPDATE probe SET claimed = true
-    WHERE id = ANY (ARRAY(SELECT id FROM probe WHERE NOT claimed ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
+const CLAIM: &str = "UPDATE probe SET claimed = true WHERE id = ANY (ARRAY(
+        SELECT id FROM probe WHERE NOT claimed ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED))
     RETURNING id, body";
 
 pub struct Table(PgPool);

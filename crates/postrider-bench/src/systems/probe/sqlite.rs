@@ -7,7 +7,8 @@ use crate::servers::Place;
 use crate::systems::bare_sqlite;
 
 const SCHEMA: &str = "
-    CREATE TABLE probe (id INTEGER PRIMARY KEY, claimed INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL);
+    CREATE TABLE probe (id INTEGER PRIMARY KEY,
+        claimed INTEGER NOT NULL DEFAULT 0, body BLOB NOT NULL);
     CREATE INDEX ready ON probe (id) WHERE claimed = 0";
 const CLAIM: &str = "UPDATE probe SET claimed = 1
     WHERE id IN (SELECT id FROM probe WHERE claimed = 0 ORDER BY id LIMIT ?) RETURNING id, body";
@@ -17,7 +18,7 @@ pub struct Table(SqlitePool);
 
 impl Table {
     pub async fn open(place: Place) -> Result<Self> {
-        let pool = bare_sqlite::synced_pool(&place).await?;
+        let pool = bare_sqlite::synced_pool(&place, 1).await?;
         raw_sql(SCHEMA).execute(&pool).await?;
         Ok(Self(pool))
     }

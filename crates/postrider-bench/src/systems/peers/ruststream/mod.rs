@@ -17,28 +17,45 @@ use crate::servers::Server;
 use crate::systems::{CONCURRENCY, Contender, Role, erased};
 
 pub const CONTENDERS: &[Contender] = &[
-    Contender::new("ruststream", Role::Peer, &[Server::Redis], |place| erased(redis::Stream::connect(place)))
-        .crates(&["ruststream", "ruststream-fred"])
-        .settings("Streams, 64 workers, pipelined acks; a batch is 500 publishes at once")
-        .guarantees("An ack deletes nothing. A crashed worker's entries need a subscription that reclaims them.")
-        .with_batch_handlers(),
-    Contender::new("ruststream", Role::Peer, &[Server::Rabbitmq], |place| erased(rabbitmq::Queue::connect(place)))
-        .crates(&["ruststream", "ruststream-lapin"])
-        .settings("quorum queue, confirms, prefetch 2,048, 64 workers; a batch is 500 publishes at once")
-        .guarantees("Its messages carry no id, name or time.")
-        .with_batch_handlers(),
-    Contender::new("ruststream", Role::Peer, &[Server::Postgres], |place| erased(postgres::Table::connect(place)))
-        .crates(&["ruststream", "ruststream-sqlx"])
-        .settings("row locks, 64 workers, 66 connections, ANALYZE before the drain")
-        .guarantees("Each running handler holds a transaction. The INSERT is the user's own, so publishing is not timed.")
-        .untimed(ALL_BUT_THE_DRAIN)
-        .with_batch_handlers(),
-    Contender::new("ruststream", Role::Peer, &[Server::Sqlite], |place| erased(sqlite::Table::connect(place)))
-        .crates(&["ruststream", "ruststream-sqlx"])
-        .settings("leases, 64 workers, WAL, synchronous FULL")
-        .guarantees("The INSERT is the user's own, so publishing is not timed.")
-        .untimed(ALL_BUT_THE_DRAIN)
-        .with_batch_handlers(),
+    Contender::new("ruststream", Role::Peer, &[Server::Redis], |place| {
+        erased(redis::Stream::connect(place))
+    })
+    .crates(&["ruststream", "ruststream-fred"])
+    .settings("Streams, 64 workers, pipelined acks, 4 batch handlers; a batch is a transaction")
+    .guarantees(
+        "An ack deletes nothing. \
+         A crashed worker's entries need a subscription that reclaims them.",
+    )
+    .with_batch_handlers(),
+    Contender::new("ruststream", Role::Peer, &[Server::Rabbitmq], |place| {
+        erased(rabbitmq::Queue::connect(place))
+    })
+    .crates(&["ruststream", "ruststream-lapin"])
+    .settings(
+        "quorum queue, confirms, prefetch 2,048, 64 workers, 4 batch handlers; \
+         a batch is 500 publishes at once",
+    )
+    .guarantees("Its messages carry no id, name or time.")
+    .with_batch_handlers(),
+    Contender::new("ruststream", Role::Peer, &[Server::Postgres], |place| {
+        erased(postgres::Table::connect(place))
+    })
+    .crates(&["ruststream", "ruststream-sqlx"])
+    .settings("row locks, 64 workers, 4 batch handlers, 66 connections, ANALYZE before the drain")
+    .guarantees(
+        "Each running handler holds a transaction. \
+         The INSERT is the user's own, so publishing is not timed.",
+    )
+    .untimed(ALL_BUT_THE_DRAIN)
+    .with_batch_handlers(),
+    Contender::new("ruststream", Role::Peer, &[Server::Sqlite], |place| {
+        erased(sqlite::Table::connect(place))
+    })
+    .crates(&["ruststream", "ruststream-sqlx"])
+    .settings("leases, 64 workers, WAL, synchronous FULL, 2 connections")
+    .guarantees("The INSERT is the user's own, so publishing is not timed.")
+    .untimed(ALL_BUT_THE_DRAIN)
+    .with_batch_handlers(),
 ];
 
 const WORKERS: NonZeroUsize = NonZeroUsize::new(CONCURRENCY).unwrap();
@@ -58,7 +75,10 @@ macro_rules! handlers {
         }
 
         #[subscriber($($source)*)]
-        async fn count_batch(orders: &[Order], context: &mut Context<'_, (), Counting>) -> HandlerOutcome {
+        async fn count_batch(
+            orders: &[Order],
+            context: &mut Context<'_, (), Counting>,
+        ) -> HandlerOutcome {
             orders.iter().for_each(|order| context.state().tally.record(order.id));
             HandlerOutcome::ack()
         }

@@ -4,7 +4,7 @@ use ruststream::{Broker, ConnectedBroker};
 use ruststream_lapin::prelude::*;
 use ruststream_lapin::{ConfirmsPublisher, ConnectedLapinBroker, LapinPublish};
 
-use super::{BATCH_SIZE, Counting, WORKERS, handlers, publish, run_service};
+use super::{BATCH_SIZE, BATCH_WORKERS, Counting, WORKERS, handlers, publish, run_service};
 use crate::clock::Shift;
 use crate::order::Order;
 use crate::servers::Place;
@@ -48,7 +48,10 @@ impl System for Queue {
     }
 
     async fn work_in_batches(&self, shift: Shift) -> Result<()> {
-        let handler = count_batch.map_source(|_| source(&self.place)).batch(BATCH_SIZE);
+        let handler = count_batch
+            .map_source(|_| source(&self.place))
+            .batch(BATCH_SIZE)
+            .workers(BATCH_WORKERS);
         run_service!(LapinBroker::new(&self.place.url), handler, shift)
     }
 

@@ -1,10 +1,10 @@
 use anyhow::Result;
 use async_trait::async_trait;
-use ruststream::Broker;
+use ruststream::{Broker, OutgoingMessage, Transaction};
 use ruststream_fred::stream::prelude::*;
 use ruststream_fred::{ConnectedRedisBroker, RedisPublisher};
 
-use super::{BATCH_SIZE, Counting, WORKERS, handlers, publish, run_service};
+use super::{BATCH_SIZE, BATCH_WORKERS, Counting, WORKERS, handlers, publish, run_service};
 use crate::clock::Shift;
 use crate::order::Order;
 use crate::servers::Place;
@@ -37,13 +37,26 @@ impl System for Stream {
         publish(&self.publisher, &self.place.name, &order).await
     }
 
+    async fn publish_batch(&self, orders: Vec<Order>) -> Result<()> {
+        let mut batch = ruststream::OwnedTransactions::transaction(&self.publisher).await?;
+        for order in &orders {
+            let body = serde_json::to_vec(order)?;
+            batch.publish(OutgoingMessage::new(&self.place.name, &body), None).await?;
+        }
+        Ok(batch.commit().await?)
+    }
+
     async fn work(&self, shift: Shift) -> Result<()> {
         let handler = count.map_source(|_| self.source()).workers(WORKERS).pipeline();
         run_service!(RedisBroker::standalone(&self.place.url), handler, shift)
     }
 
     async fn work_in_batches(&self, shift: Shift) -> Result<()> {
-        let handler = count_batch.map_source(|_| self.source()).batch(BATCH_SIZE).pipeline();
+        let handler = count_batch
+            .map_source(|_| self.source())
+            .batch(BATCH_SIZE)
+            .workers(BATCH_WORKERS)
+            .pipeline();
         run_service!(RedisBroker::standalone(&self.place.url), handler, shift)
     }
 

@@ -31,7 +31,8 @@ pub struct Table(SqlitePool);
 
 impl Table {
     pub async fn connect(place: Place) -> Result<Self> {
-        let pool = bare_sqlite::synced_pool(&place).await?;
+        // With one connection it can hang.
+        let pool = bare_sqlite::synced_pool(&place, 2).await?;
         sqlx::raw_sql(SCHEMA).execute(&pool).await?;
         Ok(Self(pool))
     }

@@ -36,6 +36,7 @@ pub async fn run(trial: Trial) -> Result<()> {
     record(Figure::rate("batch", fill(&*system, batched).await?))?;
     record(Figure::rate("drain", drain(&system, backlog.clone()).await?))?;
     if trial.contender()?.times("latency") {
+        system.clear_after_drain().await?;
         let samples = backlog.end..backlog.end + trial.scaled(LATENCY_SAMPLES);
         record(Figure::time("latency", median_latency(system, samples).await?))?;
     }

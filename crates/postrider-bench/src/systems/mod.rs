@@ -39,6 +39,11 @@ pub trait System: Send + Sync {
         Ok(())
     }
 
+    /// Runs off the clock before the latency is timed, for a system that the drain's remains slow.
+    async fn clear_after_drain(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs one worker for the shift. Its handler takes a decoded [`Order`].
     async fn work(&self, shift: Shift) -> Result<()>;
 

@@ -31,7 +31,7 @@ pub const CONTENDERS: &[Contender] = &[
     .crates(&["apalis", "apalis-postgres"])
     .settings(
         "concurrency 64, batch size 2,000, no task locks, pubsub, 10 connections, \
-         ANALYZE before the drain",
+         ANALYZE before the drain, an emptied table before the latency",
     )
     .guarantees("An ack deletes nothing: the row stays, with its result."),
     Contender::new("apalis", Role::Peer, &[Server::Sqlite], |place| {
@@ -158,6 +158,11 @@ impl System for OnPostgres {
     }
 
     async fn prepare_to_drain(&self) -> Result<()> {
+        bare_postgres::analyze(self.storage.pool()).await
+    }
+
+    async fn clear_after_drain(&self) -> Result<()> {
+        sqlx::raw_sql("TRUNCATE apalis.jobs").execute(self.storage.pool()).await?;
         bare_postgres::analyze(self.storage.pool()).await
     }
 

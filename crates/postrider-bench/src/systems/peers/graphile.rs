@@ -18,7 +18,7 @@ use crate::tally::Tally;
 pub const CONTENDERS: &[Contender] = &[
     graphile("graphile", |place| erased(Graphile::connect(place, 1))).settings(
         "one local queue of 2,000, concurrency 64, completions batched for 1 ms, 20 connections, \
-         ANALYZE before the drain",
+         ANALYZE before the drain, VACUUM before the latency",
     ),
     graphile("graphile-split", |place| erased(Graphile::connect(place, 2)))
         .settings("two local queues of 1,000, and otherwise as graphile"),
@@ -66,6 +66,11 @@ impl System for Graphile {
 
     async fn prepare_to_drain(&self) -> Result<()> {
         bare_postgres::analyze(&self.pool).await
+    }
+
+    async fn clear_after_drain(&self) -> Result<()> {
+        sqlx::raw_sql("VACUUM ANALYZE").execute(&self.pool).await?;
+        Ok(())
     }
 
     async fn work(&self, Shift { tally, stop }: Shift) -> Result<()> {

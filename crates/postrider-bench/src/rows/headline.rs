@@ -20,8 +20,8 @@ pub const PUBLISHERS: u64 = 64;
 pub const CONCURRENT: u64 = 12_800;
 const LONE: u64 = 2_000;
 const BATCHED: u64 = 50_000;
-const LATENCY_SAMPLES: u64 = 201;
-const PAUSE_BETWEEN_SAMPLES: Duration = Duration::from_millis(5);
+pub const LATENCY_SAMPLES: u64 = 201;
+pub const PAUSE_BETWEEN_SAMPLES: Duration = Duration::from_millis(5);
 
 pub async fn run(trial: Trial) -> Result<()> {
     let system = trial.connect().await?;

@@ -67,6 +67,16 @@ struct Ranked {
     priority: u8,
 }
 
+#[derive(Message)]
+#[message(queue = "bench", unique)]
+struct Unique {
+    order: Order,
+}
+
+pub async fn unique(trial: Trial) -> Result<()> {
+    batch_and_drain(&trial, 0.6, |id| Unique { order: Order::new(id) }, |message| message.order.id).await
+}
+
 pub async fn headers(trial: Trial) -> Result<()> {
     batch_and_drain(&trial, 0.7, Annotated::new, |message| message.order.id).await
 }

@@ -6,6 +6,7 @@ mod handlers;
 mod headline;
 mod late_worker;
 mod messages;
+mod requests;
 mod routing;
 mod steps;
 mod sustained;
@@ -34,6 +35,9 @@ const ROWS: &[Row] = &[
     Row::new("bodies-1m", "Bodies of 1 MiB", |t| messages::large_bodies(t, 1 << 20).boxed())
         .by(postrider_and_probe),
     Row::new("priorities", "Ten priorities, mixed", |t| messages::priorities(t).boxed()),
+    Row::new("unique", "Unique messages, all different", |t| messages::unique(t).boxed())
+        .on(&[Redis, Postgres, Mysql, Sqlite]),
+    Row::new("requests", "Request and reply, one at a time", |t| requests::run(t).boxed()),
     Row::new("waiting", "Handlers that wait 10 ms, at concurrency 500", |t| handlers::waiting(t).boxed()),
     Row::new("computing", "Handlers that compute for 1 ms", |t| handlers::computing(t).boxed()),
     Row::new("failing", "One message in ten fails once", |t| handlers::failing(t).boxed()),

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use async_trait::async_trait;
-use postrider::{Bus, Consumer, Message, WorkerBuilder};
+use postrider::{Batch, Bus, Consumer, Message, WorkerBuilder};
 use url::Url;
 
 use super::{CONCURRENCY, Contender, Role, System, erased};
-use crate::clock::Shift;
+use crate::clock::{BATCH, Shift};
 use crate::order::{Order, QUEUE};
 use crate::servers::{Place, Server};
 use crate::tally::Tally;
@@ -16,7 +16,8 @@ pub const CONTENDERS: &[Contender] = &[
         erased(async move { Postrider::declared(&place, &[]).await })
     })
     .crates(&["postrider"])
-    .settings("concurrency 64, and no other option"),
+    .settings("concurrency 64, and no other option")
+    .with_batch_handlers(),
     Contender::new("postrider-classic", Role::Variant, &[Server::Rabbitmq], |place| {
         erased(async move { Postrider::declared(&place, &[("queue_type", "classic")]).await })
     })
@@ -100,6 +101,13 @@ impl System for Postrider {
 
     async fn work(&self, shift: Shift) -> Result<()> {
         let consumer = counting(&shift.tally, |order: &Order| order.id);
+        run_worker(self.worker().consumer(consumer), shift).await
+    }
+
+    async fn work_in_batches(&self, shift: Shift) -> Result<()> {
+        let tally = shift.tally.clone();
+        let count = move |orders: Batch<Order>| async move { orders.iter().for_each(|order| tally.record(order.id)) };
+        let consumer = Consumer::new().batch_size(BATCH as usize).handle("count", count);
         run_worker(self.worker().consumer(consumer), shift).await
     }
 

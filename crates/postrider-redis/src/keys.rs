@@ -70,9 +70,9 @@ pub fn write_entry(
     }
     if let Some(Fingerprint(key)) = unique {
         let until = envelope.expires_at().map_or(NEVER, |until| until.0.min(NEVER));
-        let parts = [ONE, &key, format!("{until:015}").as_bytes(), &Uuid::now_v7().as_bytes()[8..]]
-            .concat();
-        buffer.extend(parts);
+        buffer.extend(ONE.iter().chain(&key));
+        buffer.extend((0..15).rev().map(|place| b'0' + (until / 10_u64.pow(place) % 10) as u8));
+        buffer.extend(fastrand::u64(..).to_be_bytes());
     }
     envelope.write_to(buffer);
 }

@@ -39,6 +39,8 @@ pub(crate) struct Shared {
     pub transport: Arc<dyn Transport>,
     pub capabilities: Capabilities,
     pub gatherer: Arc<Gatherer>,
+    /// A unique message may wait for a user's transaction that has its equal, and the others must not.
+    pub unique_gatherer: Arc<Gatherer>,
     pub reply_gatherer: Arc<Gatherer>,
     pub callers: Callers,
     /// Tells the workers to shut down.
@@ -53,6 +55,7 @@ impl Bus {
         let shared = Shared {
             capabilities: transport.capabilities(),
             gatherer: Gatherer::new(transport.clone(), Cargo::Messages),
+            unique_gatherer: Gatherer::new(transport.clone(), Cargo::Messages),
             reply_gatherer: Gatherer::new(transport.clone(), Cargo::Replies),
             callers: Callers::default(),
             transport,
@@ -175,8 +178,8 @@ impl Bus {
         self.shared.closing.cancel();
         self.shared.workers.close();
         self.shared.workers.wait().await;
-        self.shared.gatherer.close().await;
-        self.shared.reply_gatherer.close().await;
+        let Shared { gatherer, unique_gatherer, reply_gatherer, .. } = &*self.shared;
+        tokio::join!(gatherer.close(), unique_gatherer.close(), reply_gatherer.close());
         self.shared.transport.close().await;
     }
 

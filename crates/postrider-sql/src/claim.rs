@@ -7,8 +7,8 @@ use postrider_core::{Bytes, Error, Result};
 use crate::dialect::{Connection, Dialect, Row};
 use crate::filter;
 use crate::query::Argument::{Ids, Integer, Text};
-use crate::query::Query;
-use crate::rows::ranks;
+use crate::query::{Argument, Query};
+use crate::rows::{READY_AT, ranks};
 use crate::store::{Store, millis};
 use crate::subscription::Lease;
 
@@ -17,6 +17,8 @@ type Rows<D> = Vec<<<D as Dialect>::Connection as Connection>::Row>;
 const TAKE: &str =
     "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1, _unique = NULL WHERE ";
 const TAKEN: &str = "_id, _rank, _lost, _envelope";
+
+const MAX_PICK: usize = 4096;
 
 pub struct Claimed<D: Dialect> {
     pub rows: Rows<D>,
@@ -30,23 +32,32 @@ struct Wanted<'a> {
     condition: &'a Condition,
 }
 
+/// The upkeep is left out unless it `is_due` or nothing is found without it.
 pub async fn claim<D: Dialect>(
     store: &Store<D>,
     lease: &Lease,
     connection: &mut D::Connection,
     demand: Demand,
     condition: &Condition,
+    is_due: bool,
 ) -> Result<Claimed<D>> {
-    let has_promoted = keep_up(store, lease, connection).await?;
     let wanted = Wanted { lease, demand, condition };
-    let (rows, was_outrun) = if D::SYNTAX.locks_by_id {
-        wanted.take_by_id(store, connection).await?
+    // Rows that are taken by id are taken under the lock that the upkeep gets.
+    let keeps_up_first = is_due || D::SYNTAX.locks_by_id;
+    let mut has_changed = keeps_up_first && keep_up(store, lease, connection).await?;
+    let rows = if D::SYNTAX.locks_by_id {
+        let (rows, was_outrun) = wanted.take_by_id(store, connection).await?;
+        has_changed |= was_outrun;
+        rows
     } else {
-        (wanted.take(store, connection).await?, false)
+        wanted.take(store, connection).await?
     };
+    if rows.is_empty() && !keeps_up_first {
+        has_changed = keep_up(store, lease, connection).await?;
+    }
     let bytes = rows.iter().map(|row| row.bytes(3).map(<[u8]>::len)).sum::<Result<usize>>()?;
     let is_full = rows.len() == demand.messages || bytes >= demand.bytes;
-    Ok(Claimed { rows, may_be_more: has_promoted || was_outrun || is_full })
+    Ok(Claimed { rows, may_be_more: has_changed || is_full })
 }
 
 impl<'a> Wanted<'a> {
@@ -57,13 +68,19 @@ impl<'a> Wanted<'a> {
     ) -> Result<Rows<D>> {
         let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
         take.add(
+            "EXISTS (SELECT 1 FROM {$leases} WHERE id = ?1 {share}) AND ",
+            &[Integer(self.lease.id)],
+        );
+        take.add(
             "{row} {among} SELECT _row FROM (SELECT _row, sum(_size) OVER (ROWS UNBOUNDED PRECEDING) - _size AS _before FROM (",
             &[],
         );
-        self.pick(store, &mut take);
-        let budget = Integer(self.demand.bytes.try_into().unwrap_or(i64::MAX));
-        take.add(") picked) summed WHERE _before < ?1 {end_among} RETURNING ", &[budget])
-            .text(TAKEN);
+        self.pick(store, &mut take, self.demand.messages, 0);
+        take.add(
+            ") picked) summed WHERE _before < ?1 {end_among} RETURNING ",
+            &[count(self.demand.bytes)],
+        )
+        .text(TAKEN);
         connection.fetch(take).await
     }
 
@@ -73,50 +90,63 @@ impl<'a> Wanted<'a> {
         store: &'a Store<D>,
         connection: &mut D::Connection,
     ) -> Result<(Rows<D>, bool)> {
-        let mut pick = store.query("", &[]);
-        self.pick(store, &mut pick);
-        let (mut picked, mut bytes) = (Vec::new(), 0);
-        for row in connection.fetch(pick).await? {
-            if bytes < self.demand.bytes {
-                picked.push(row.integer(0)?);
-                bytes += usize::try_from(row.integer(1)?).unwrap_or(0);
+        let [lowest, highest] = ranks(self.demand.lane).map(|rank| Integer(READY_AT + rank));
+        let (mut rows, mut passed) = (Vec::new(), 0);
+        // The pick sees no locks, so it must be moved on past the rows that others hold.
+        while rows.is_empty() {
+            let mut pick = store.query("", &[]);
+            self.pick(store, &mut pick, self.demand.messages.max(passed).min(MAX_PICK), passed);
+            let (mut picked, mut bytes) = (Vec::new(), 0);
+            for row in connection.fetch(pick).await? {
+                if bytes < self.demand.bytes {
+                    picked.push(row.integer(0)?);
+                    bytes += usize::try_from(row.integer(1)?).unwrap_or(0);
+                }
             }
+            if picked.is_empty() {
+                return Ok((rows, false));
+            }
+            let mut lock = store.query("SELECT ", &[]);
+            lock.text(TAKEN).add(
+                " FROM {$messages} {by_id} WHERE _id ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 LIMIT ?4 {skip_locked}",
+                &[Ids(&picked), lowest, highest, count(self.demand.messages)],
+            );
+            rows = connection.fetch(lock).await?;
+            passed += picked.len();
         }
-        if picked.is_empty() {
-            return Ok((Vec::new(), false));
-        }
-        let [lowest, highest] = ranks(self.demand.lane).map(Integer);
-        let mut lock = store.query("SELECT ", &[]);
-        lock.text(TAKEN).add(
-            " FROM {$messages} {by_id} WHERE _id ?1 AND _state = 2 AND _position BETWEEN ?2 AND ?3 {skip_locked}",
-            &[Ids(&picked), lowest, highest],
-        );
-        let rows = connection.fetch(lock).await?;
         let ids = rows.iter().map(|row| row.integer(0)).collect::<Result<Vec<_>>>()?;
-        if !ids.is_empty() {
-            let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
-            take.add("_id ?1", &[Ids(&ids)]);
-            connection.execute(take).await?;
-        }
-        Ok((rows, (1..picked.len()).contains(&ids.len())))
+        let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
+        take.add("_id ?1", &[Ids(&ids)]);
+        connection.execute(take).await?;
+        Ok((rows, ids.len() < passed))
     }
 
     /// Adds a query for the next rows and their sizes.
-    fn pick<D: Dialect>(&self, store: &Store<D>, query: &mut Query<'a>) {
-        // A ready row's rank is its position. Only a column's index has the rank, so ordering by that
-        // gets the index used, whatever the database's statistics say.
+    fn pick<D: Dialect>(&self, store: &Store<D>, query: &mut Query<'a>, most: usize, skip: usize) {
+        // A ready row's position follows its rank. Only a column's index has the rank, so ordering
+        // by that gets the index used, whatever the database's statistics say.
         let has_index = filter::pins_index(self.condition, &store.columns.lock());
-        let (order, hint) = if has_index { ("_rank", "") } else { ("_position", "{by_place}") };
+        let (order, hint, base) =
+            if has_index { ("_rank", "", 0) } else { ("_position", "{by_place}", READY_AT) };
         query.add("SELECT {row} AS _row, _size FROM {$messages} ", &[]).add(hint, &[]);
         query.add(" WHERE _queue = ?1 AND _state = 2 AND ", &[Text(&self.lease.queue)]);
-        query.text(order).add(" BETWEEN ?1 AND ?2 AND ", &ranks(self.demand.lane).map(Integer));
+        query.text(order).add(
+            " BETWEEN ?1 AND ?2 AND ",
+            &ranks(self.demand.lane).map(|rank| Integer(base + rank)),
+        );
         filter::write(query, self.condition);
-        let limit = Integer(self.demand.messages.try_into().unwrap_or(i64::MAX));
-        query.text(" ORDER BY ").text(order).add(", _id LIMIT ?1 {lock_range}", &[limit]);
+        query
+            .text(" ORDER BY ")
+            .text(order)
+            .add(", _id LIMIT ?1 OFFSET ?2 {lock_range}", &[most, skip].map(count));
     }
 }
 
-/// Returns whether it made delayed messages ready, in which case more may be due.
+fn count(count: usize) -> Argument<'static> {
+    Integer(count.try_into().unwrap_or(i64::MAX))
+}
+
+/// Returns whether it made messages ready, in which case more may be due.
 async fn keep_up<D: Dialect>(
     store: &Store<D>,
     lease: &Lease,
@@ -131,16 +161,18 @@ async fn keep_up<D: Dialect>(
         connection.fetch(store.query(survey, &[Integer(lease.id), queue, allowance])).await?;
     let survey = survey.first().ok_or_else(Error::lease_lost)?;
     let (is_due, is_overdue) = (survey.integer(0)? <= 0, survey.integer(1)? <= 0);
+    let mut has_ended = false;
     if is_overdue {
         let overdue = "SELECT id FROM {$leases} WHERE queue = ?2 AND id <> ?1 AND expires_at + ?3 <= {now} {skip_locked}";
         for other in
             connection.numbers(store.query(overdue, &[Integer(lease.id), queue, allowance])).await?
         {
             lease.end(store, connection, other, 1).await?;
+            has_ended = true;
         }
     }
     if !is_due {
-        return Ok(false);
+        return Ok(has_ended);
     }
     let due = "SELECT {row} FROM {$messages} {by_place} WHERE _queue = ?1 AND _state = 3 AND _position <= {now} \
         ORDER BY _position LIMIT 4096 {lock_range}";
@@ -149,13 +181,13 @@ async fn keep_up<D: Dialect>(
         ids = connection.numbers(store.query(due, &[queue])).await?;
     }
     let mut promote =
-        store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = _rank WHERE ", &[]);
+        store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready} WHERE ", &[]);
     match (D::SYNTAX.locks_by_id, &ids[..]) {
-        (true, []) => return Ok(false),
+        (true, []) => return Ok(has_ended),
         (true, ids) => promote.add("_id ?1 AND _state = 3", &[Ids(ids)]),
         (false, _) => promote.add("{row} {among} ", &[]).add(due, &[queue]).add("{end_among}", &[]),
     };
-    Ok(connection.execute(promote).await? > 0 || !ids.is_empty())
+    Ok(connection.execute(promote).await? > 0 || !ids.is_empty() || has_ended)
 }
 
 /// The messages in the order of delivery.

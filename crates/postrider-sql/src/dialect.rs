@@ -114,6 +114,8 @@ pub struct Syntax {
     pub write_lock: Option<&'static str>,
     /// What makes a change of the table give up soon if it has to wait, as all queues wait behind it.
     pub short_locks: Option<&'static str>,
+    /// The most rows that are inserted by one statement which commits by itself.
+    pub rows_without_transaction: usize,
     pub has_schemas: bool,
     pub has_partial_indexes: bool,
     pub has_transactional_ddl: bool,
@@ -134,7 +136,8 @@ macro_rules! driver {
 
             // All SQL comes from our templates or the program's own clauses, and every value is bound.
             fn bound(query: Query<'_>) -> Bound {
-                let unbound = sqlx::query(sqlx::AssertSqlSafe(query.sql)).persistent($persistent);
+                let unbound = sqlx::query(sqlx::AssertSqlSafe(query.sql))
+                    .persistent($persistent && !query.is_one_off);
                 query.arguments.into_iter().fold(unbound, |query, argument| match argument {
                     Argument::Integer(number) => query.bind(number),
                     Argument::Text(text) => query.bind(text),

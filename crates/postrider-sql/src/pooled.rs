@@ -13,6 +13,9 @@ use crate::query::Tables;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// How long the user's pool gets to hand over a connection, before one of our own is used.
+const USERS_WAIT: Duration = Duration::from_secs(1);
+
 /// A sqlx pool that a bus can use: `PgPool` or `MySqlPool`.
 pub trait SqlPool {
     #[doc(hidden)]
@@ -81,7 +84,7 @@ where
             .map_err(convert)?;
         first.close().await.map_err(convert)?;
         let own = PoolOptions::new()
-            .max_connections(if users.is_some() { 2 } else { 6 })
+            .max_connections(if users.is_some() { 3 } else { 6 })
             .acquire_timeout(CONNECT_TIMEOUT)
             .idle_timeout(Duration::from_secs(10))
             .after_connect(move |connection: &mut DB::Connection, _| {
@@ -98,12 +101,22 @@ where
 
     /// With no `sql`, each statement commits by itself.
     pub async fn begin(&self, access: Access, sql: Option<&'static str>) -> Result<Held<DB>> {
-        let pool = self
-            .users
-            .as_ref()
-            .filter(|_| matches!(access, Access::Read | Access::Write | Access::Insert))
-            .unwrap_or(&self.own);
-        let connection = pool.acquire().await.map_err(self.convert)?;
+        let mut lent = None;
+        if let Some(users) =
+            self.users.as_ref().filter(|_| !matches!(access, Access::Renewal | Access::Schema))
+        {
+            // The user's connections may all be with handlers that wait for this very call.
+            let has_room =
+                users.num_idle() > 0 || users.size() < users.options().get_max_connections();
+            if has_room {
+                lent = tokio::time::timeout(USERS_WAIT, users.acquire()).await.ok();
+            }
+        }
+        let connection = match lent {
+            Some(lent) => lent,
+            None => self.own.acquire().await,
+        };
+        let connection = connection.map_err(self.convert)?;
         let mut held = Held { connection, is_open: true, has_begun: sql.is_some() };
         if let Some(sql) = sql {
             held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;

@@ -5,7 +5,7 @@ use postrider_core::transport::{Outgoing, Published, Router};
 use postrider_core::{Destination, Error, ErrorKind, Result, Route};
 
 use crate::dialect::{Access, Connection, Dialect, Row};
-use crate::rows::{Placed, Stored};
+use crate::rows::{MAX_BYTES, Placed, Stored};
 use crate::store::Store;
 use crate::{columns, unique};
 
@@ -24,7 +24,10 @@ pub async fn publish<D: Dialect>(
         }
     }
     let accepted = Accepted::of(batch, &results);
-    let is_plain = accepted.is_direct() && accepted.0.iter().all(|(_, row)| row.is_plain());
+    let is_plain = accepted.is_direct()
+        && accepted.0.iter().all(|(_, row)| row.is_plain())
+        && accepted.0.len() <= D::SYNTAX.rows_without_transaction
+        && accepted.0.iter().map(|(_, row)| row.size()).sum::<usize>() < MAX_BYTES;
     let access = if is_plain { Access::Insert } else { Access::Write };
     let inserting = store.run(access, |store, connection| {
         Box::pin(async move { accepted.insert(store, connection).await })

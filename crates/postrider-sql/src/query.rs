@@ -1,7 +1,8 @@
 //! Builds statements from templates that all dialects share.
 //!
 //! In a template, `?1` is an argument, `{$messages}` a table, `{#name}` a name that only gets the
-//! prefix, and `{now}` one of the dialect's fragments. A list of ids is preceded by its own `IN`.
+//! prefix, and `{now}` one of the dialect's fragments. `{ready}` is the position of a
+//! row that is ready. A list of ids is preceded by its own `IN`.
 
 use std::fmt::Write;
 
@@ -9,6 +10,7 @@ use postrider_core::transport::{Address, Namespace};
 use postrider_core::{ColumnKind, Error, Result, Value};
 
 use crate::dialect::Syntax;
+use crate::rows::READY_AT;
 
 /// A bound value.
 #[derive(Clone, Copy)]
@@ -32,6 +34,8 @@ pub struct Tables {
 pub struct Query<'a> {
     pub sql: String,
     pub arguments: Vec<Argument<'a>>,
+    /// Whether ids are spelled out in it, so that it will never be run again.
+    pub is_one_off: bool,
     tables: &'a Tables,
 }
 
@@ -55,6 +59,7 @@ impl Tables {
         let mut query = Query {
             sql: String::with_capacity(template.len() * 2),
             arguments: Vec::new(),
+            is_one_off: false,
             tables: self,
         };
         query.add(template, arguments);
@@ -106,6 +111,7 @@ impl<'a> Query<'a> {
                 self.text(before).parameter(argument).text(after)
             }
             (Argument::Ids(ids), None) => {
+                self.is_one_off = true;
                 let list = format!("{ids:?}");
                 self.text("IN (").text(list.trim_matches(['[', ']'])).text(")")
             }
@@ -148,6 +154,7 @@ impl<'a> Query<'a> {
             self.name(schema).text(".");
         }
         match name.strip_prefix(['$', '#']) {
+            None if name == "ready" => self.text(&format!("_rank + {READY_AT}")),
             Some(name) => self.text(prefix).text(name),
             None => self.add(
                 syntax.fragments.iter().find(|(key, _)| *key == name).map_or("", |(_, sql)| sql),

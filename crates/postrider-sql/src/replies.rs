@@ -10,13 +10,12 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider_core::transport::{Incoming, Outgoing, ReplyQueue, background};
 use postrider_core::{Destination, Envelope, Result, Text};
-use tokio::sync::Notify;
 use tokio::time::sleep;
 
 use crate::dialect::{Access, Connection, Dialect, Row};
 use crate::query::Argument::{Bytes, Ids, Integer};
 use crate::store::{Store, millis};
-use crate::watch;
+use crate::watch::{self, Bell};
 
 const DELETE_AFTER: Duration = Duration::from_millis(100);
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
@@ -25,7 +24,7 @@ const ROWS_AT_ONCE: usize = 256;
 pub struct SqlReplyQueue<D> {
     store: Arc<Store<D>>,
     address: Text,
-    bell: Arc<Notify>,
+    bell: Arc<Bell>,
     read: Arc<Mutex<Read>>,
 }
 
@@ -39,7 +38,7 @@ struct Read {
 
 impl<D: Dialect> SqlReplyQueue<D> {
     pub fn open(store: Arc<Store<D>>, address: &str) -> Result<Self> {
-        let bell = Arc::new(Notify::new());
+        let bell = Arc::<Bell>::default();
         // It has no lease, so it is rung whenever the database has changed.
         watch::register(background()?, &store, 0, address, &bell);
         Ok(Self { store, address: address.into(), bell, read: Arc::default() })
@@ -49,7 +48,7 @@ impl<D: Dialect> SqlReplyQueue<D> {
 #[async_trait]
 impl<D: Dialect> ReplyQueue for SqlReplyQueue<D> {
     async fn receive(&mut self) -> Result<Vec<Envelope>> {
-        self.bell.notified().await;
+        self.bell.heard().await;
         let (address, mut known) = (self.address.clone(), self.read.lock().ids.clone());
         // Some databases have no empty list.
         known.push(0);
@@ -62,7 +61,7 @@ impl<D: Dialect> ReplyQueue for SqlReplyQueue<D> {
         });
         let rows = reading.await?;
         if rows.len() == ROWS_AT_ONCE {
-            self.bell.notify_one();
+            self.bell.ring();
         }
         let (mut replies, mut read) = (Vec::new(), self.read.lock());
         for row in &rows {

@@ -4,7 +4,7 @@
 //!
 //! | `_state` | | `_position` |
 //! |---|---|---|
-//! | 2 | ready | `_rank`: 9 less the priority, or 100 in the suspect lane |
+//! | 2 | ready | [`READY_AT`] plus `_rank`, which is 9 less the priority, or 100 in the suspect lane |
 //! | 3 | delayed | when it is due |
 //! | 4 | running | its lease |
 //! | 5 | dead | when it died |
@@ -19,14 +19,21 @@ use crate::dialect::{Connection, Dialect};
 use crate::query::{Argument, Query, Tables};
 use crate::store::{Store, millis};
 
+/// It is as wide as a time and as a lease's id. SQLite then changes a row's state in place, where it
+/// would otherwise write the whole envelope again.
+pub const READY_AT: i64 = 100_000_000_000;
+
 const READY: i64 = 2;
 const DELAYED: i64 = 3;
 const DEAD: i64 = 5;
 
 /// One statement takes no further row once it has this many bytes or parameters. MySQL's packets
 /// are limited, and so are everyone's parameters.
-const MAX_BYTES: usize = 4 << 20;
+pub const MAX_BYTES: usize = 4 << 20;
 const MAX_PARAMETERS: usize = 6144;
+
+/// Up to this many rows always have parameters enough in one statement.
+pub const FEW_ROWS: usize = 64;
 
 /// The range of `_rank` in a lane. The lowest is delivered first.
 pub fn ranks(lane: Lane) -> [i64; 2] {
@@ -70,6 +77,10 @@ impl Stored {
             && !self.cells.iter().any(|cell| cell.column.indexed)
     }
 
+    pub fn size(&self) -> usize {
+        self.envelope.len()
+    }
+
     pub fn value(&self, column: &ColumnSpec) -> &Value {
         let cell = self.cells.iter().find(|cell| cell.column.name == column.name);
         cell.map_or(&Value::Null, |cell| &cell.value)
@@ -77,7 +88,7 @@ impl Stored {
 
     fn place(&self, now: i64) -> [i64; 2] {
         match self.delay {
-            Some(Duration::ZERO) => [READY, self.rank],
+            Some(Duration::ZERO) => [READY, READY_AT + self.rank],
             // The clock is rounded, so one more millisecond keeps a message from being early.
             Some(delay) => [DELAYED, now.saturating_add(millis(delay)).saturating_add(1)],
             None => [DEAD, now],
@@ -101,7 +112,11 @@ pub async fn insert<D: Dialect>(
     let mut columns = BTreeMap::new();
     columns.extend(cells.map(|cell| (&*cell.column.name, &cell.column)));
     let has_keys = rows.iter().any(|row| row.key.is_some());
-    let insertion = Insertion { rows, columns: columns.into_values().collect(), now, has_keys };
+    // Order counts only within a queue and a rank, and what is claimed together should share pages.
+    let mut rows = rows.to_vec();
+    rows.sort_by_key(|row| (row.queue, row.message.rank));
+    let insertion =
+        Insertion { rows: &rows, columns: columns.into_values().collect(), now, has_keys };
     D::insert(&store.tables, connection, insertion).await
 }
 
@@ -172,14 +187,16 @@ impl<'a> Insertion<'a> {
     ) -> Result<()> {
         let mut rows = self.rows;
         while let [first, ..] = rows {
-            let most = rows.len().min(MAX_PARAMETERS.div_ceil(self.values(first).count()));
+            let most =
+                rows.len().min(MAX_PARAMETERS.div_ceil(self.values(first).count()).max(FEW_ROWS));
             let (mut count, mut bytes) = (0, 0);
             while count < most && bytes < MAX_BYTES {
                 bytes += rows[count].message.envelope.len();
                 count += 1;
             }
             // Few different sizes keep the prepared statements few.
-            let (these, later) = rows.split_at(if count > 64 { count / 64 * 64 } else { count });
+            let (these, later) =
+                rows.split_at(if count > FEW_ROWS { count / FEW_ROWS * FEW_ROWS } else { count });
             connection.execute(self.statement(tables, these)).await?;
             rows = later;
         }

@@ -27,7 +27,10 @@ impl Changes {
             match action {
                 Action::Ack => changes.deleted.push(id),
                 Action::Release => changes.released.push(id),
-                Action::Isolate => changes.isolated.push(id),
+                Action::Isolate => {
+                    changes.isolated.push(id);
+                    changes.released.push(id);
+                }
                 Action::Retry(envelope, delay) => {
                     changes.copied.push((id, Stored::new(envelope, Some(*delay))));
                 }
@@ -78,11 +81,8 @@ impl Changes {
         }
         for (statement, ids) in [
             ("DELETE {from_messages} {$messages} {by_id}", &self.deleted),
-            ("UPDATE {$messages} {by_id} SET _state = 2, _position = _rank", &self.released),
-            (
-                "UPDATE {$messages} {by_id} SET _state = 2, _rank = 100, _position = 100, _lost = 0",
-                &self.isolated,
-            ),
+            ("UPDATE {$messages} {by_id} SET _rank = 100, _lost = 0", &self.isolated),
+            ("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready}", &self.released),
         ] {
             if !ids.is_empty() {
                 connection.execute(on_held(statement, ids)).await?;

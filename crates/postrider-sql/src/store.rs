@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use postrider_core::transport::{Outage, Router, in_background};
-use postrider_core::{ColumnKind, Error, Result, Text, UnixMillis};
+use postrider_core::{ColumnKind, Error, ErrorKind, Result, Text, UnixMillis};
 
 use crate::dialect::{Access, Dialect};
 use crate::query::{Argument, Query, Tables};
@@ -52,7 +52,12 @@ impl<D: Dialect> Store<D> {
                 store.outage.note(started, begun.is_ok());
             }
             let mut held = begun?;
-            let result = work(&store, &mut held).await;
+            let result =
+                work(&store, &mut held).await.map_err(|error| match (access, error.kind()) {
+                    // It may have committed by itself.
+                    (Access::Insert, ErrorKind::Unavailable) => error.with_unknown_outcome(),
+                    _ => error,
+                });
             let finished = store.database.finish(held, result.is_ok()).await;
             result.and_then(|value| finished.map(|()| value).map_err(Error::with_unknown_outcome))
         };

@@ -7,20 +7,21 @@ use postrider_core::transport::{
     Condition, Demand, Incoming, Lane, Settlement, Subscription, background,
 };
 use postrider_core::{Error, Result, Uuid};
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use crate::claim::{claim, decode};
 use crate::dialect::{Access, Connection, Dialect};
 use crate::query::Argument::{Ids, Integer, Text};
+use crate::rows::{READY_AT, ranks};
 use crate::settle::Changes;
 use crate::store::{Store, millis};
+use crate::watch::Bell;
 use crate::{columns, filter, watch};
 
 pub struct SqlSubscription<D> {
     store: Arc<Store<D>>,
     lease: Arc<Lease>,
-    bell: Arc<Notify>,
+    bell: Arc<Bell>,
     filter: Mutex<Arc<Condition>>,
     /// No fetch starts before this.
     rests_until: Mutex<Instant>,
@@ -35,14 +36,14 @@ pub struct Lease {
 
 impl<D: Dialect> SqlSubscription<D> {
     pub async fn open(store: Arc<Store<D>>, queue: &str, length: Duration) -> Result<Self> {
-        // The last 62 bits of a version 7 UUID differ each time, and are random across processes.
-        let id = (Uuid::now_v7().as_u64_pair().1 & (u64::MAX >> 2) | 1 << 62).cast_signed();
+        // The end of a version 7 UUID is random. Its width is that of every other position.
+        let id = (Uuid::now_v7().as_u64_pair().1 & ((1 << 47) - 1) | 1 << 40).cast_signed();
         let lease = Arc::new(Lease {
             id,
             queue: store.tables.namespace.qualify(queue),
             length: millis(length),
         });
-        let (new, bell) = (lease.clone(), Arc::new(Notify::new()));
+        let (new, bell) = (lease.clone(), Arc::<Bell>::default());
         let opening = store.run(Access::Write, |store, connection| {
             Box::pin(async move {
                 let sql =
@@ -55,7 +56,7 @@ impl<D: Dialect> SqlSubscription<D> {
             })
         });
         opening.await?;
-        bell.notify_one();
+        bell.ring();
         watch::register(background()?, &store, id, &lease.queue, &bell);
         store.database.announce();
         let (filter, rests_until) =
@@ -86,7 +87,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
         if rests_until > Instant::now() {
             sleep_until(rests_until).await;
         }
-        self.bell.notified().await;
+        self.bell.heard().await;
         Ok(())
     }
 
@@ -94,12 +95,15 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
         let (lease, condition, started) =
             (self.lease.clone(), self.filter.lock().clone(), Instant::now());
         let is_filtered = *condition != Condition::Always(true);
+        let is_due = self.bell.take_upkeep();
         let claiming = self.store.run(Access::Write, move |store, connection| {
-            Box::pin(async move { claim(store, &lease, connection, demand, &condition).await })
+            Box::pin(
+                async move { claim(store, &lease, connection, demand, &condition, is_due).await },
+            )
         });
         let claimed = claiming.await?;
         if claimed.may_be_more || demand.lane == Lane::Suspect {
-            self.bell.notify_one();
+            self.bell.ring();
         } else if !claimed.rows.is_empty() {
             self.store.bells.note_caught_up();
         } else if is_filtered {
@@ -112,7 +116,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
 
     async fn has_suspects(&self) -> Result<bool> {
         let condition = self.filter.lock().clone();
-        self.has_match(condition, crate::rows::ranks(Lane::Suspect)[0]).await
+        self.has_match(condition, READY_AT + ranks(Lane::Suspect)[0]).await
     }
 
     async fn set_filter(&self, condition: &Condition) -> Result<()> {
@@ -125,7 +129,7 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
             self.has_match(condition.clone(), -1).await?;
         }
         *self.filter.lock() = condition;
-        self.bell.notify_one();
+        self.bell.ring();
         Ok(())
     }
 
@@ -193,7 +197,7 @@ impl Lease {
         let held = "SELECT _id FROM {$messages} {by_place} WHERE _queue = ?2 AND _state = 4 AND _position = ?1";
         let held = connection.numbers(store.query(held, &[Integer(id), Text(&self.queue)])).await?;
         for ids in held.chunks(8192) {
-            let release = "UPDATE {$messages} {by_id} SET _state = 2, _position = _rank, _lost = _lost + ?2 \
+            let release = "UPDATE {$messages} {by_id} SET _state = 2, _position = {ready}, _lost = _lost + ?2 \
                 WHERE _queue = ?3 AND _state = 4 AND _position = ?4 AND _id ?1";
             let arguments = [Ids(ids), Integer(losses), Text(&self.queue), Integer(id)];
             connection.execute(store.query(release, &arguments)).await?;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use postrider_core::transport::Lane;
 use postrider_core::{ErrorKind, Result};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::dialect::{Access, Connection, Dialect, Row};
 use crate::query::Argument;
+use crate::rows::{READY_AT, ranks};
 use crate::store::Store;
 
 /// The longest between two looks, in case the clock is set or a change goes unnoticed.
@@ -24,13 +26,41 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How many looks follow each other with no rest, after one that was of use.
 const QUICK_LOOKS: u8 = 4;
 
+/// The longest that a busy subscription goes without seeing to delays and leases.
+const UPKEEP_EVERY: Duration = Duration::from_millis(100);
+
+/// What one subscription waits on.
+#[derive(Default)]
+pub struct Bell {
+    rung: Notify,
+    /// When the last upkeep was, unless another is known to be due.
+    kept_up_at: Mutex<Option<Instant>>,
+}
+
+impl Bell {
+    pub fn ring(&self) {
+        self.rung.notify_one();
+    }
+
+    pub async fn heard(&self) {
+        self.rung.notified().await;
+    }
+
+    /// Whether it is time to see to delays and leases, which the caller then does.
+    pub fn take_upkeep(&self) -> bool {
+        let mut last = self.kept_up_at.lock();
+        let is_due = last.is_none_or(|last| last.elapsed() > UPKEEP_EVERY);
+        is_due.then(|| *last = Some(Instant::now())).is_some()
+    }
+}
+
 #[derive(Default)]
 pub struct Bells(Mutex<Registered>);
 
 #[derive(Default)]
 struct Registered {
     /// By queue, each with its lease.
-    bells: HashMap<String, Vec<(i64, Weak<Notify>)>>,
+    bells: HashMap<String, Vec<(i64, Weak<Bell>)>>,
     is_watched: bool,
     /// Since the last look: whether this process has rung a bell itself, and whether someone has
     /// taken all that there was.
@@ -43,7 +73,7 @@ impl Bells {
         let mut registered = self.0.lock();
         registered.has_rung |= registered.bells.contains_key(queue);
         let bells = registered.bells.get(queue).into_iter().flatten();
-        bells.filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.notify_one());
+        bells.filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.ring());
     }
 
     pub fn note_caught_up(&self) {
@@ -57,7 +87,7 @@ impl Bells {
     }
 
     /// The bells whose subscriptions live. If there are none, the watcher is marked as gone.
-    fn living(&self) -> Vec<(i64, Weak<Notify>)> {
+    fn living(&self) -> Vec<(i64, Weak<Bell>)> {
         let mut registered = self.0.lock();
         registered.bells.retain(|_, bells| {
             bells.retain(|(_, bell)| bell.strong_count() > 0);
@@ -73,7 +103,7 @@ pub fn register<D: Dialect>(
     store: &Arc<Store<D>>,
     lease: i64,
     queue: &str,
-    bell: &Arc<Notify>,
+    bell: &Arc<Bell>,
 ) {
     let mut registered = store.bells.0.lock();
     registered.bells.entry(queue.into()).or_default().push((lease, Arc::downgrade(bell)));
@@ -93,7 +123,7 @@ async fn watch<D: Dialect>(store: Arc<Store<D>>) {
         }
         if let Err(error) = look(&store, &bells, quick_looks > 0).await {
             // The subscriptions find out for themselves, and the runtime logs it.
-            bells.iter().filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.notify_one());
+            bells.iter().filter_map(|(_, bell)| bell.upgrade()).for_each(|bell| bell.ring());
             if error.kind() == ErrorKind::Closed {
                 return;
             }
@@ -105,11 +135,11 @@ async fn watch<D: Dialect>(store: Arc<Store<D>>) {
 /// Rings those that have something to take, and waits until that may have changed.
 async fn look<D: Dialect>(
     store: &Arc<Store<D>>,
-    bells: &[(i64, Weak<Notify>)],
+    bells: &[(i64, Weak<Bell>)],
     is_eager: bool,
 ) -> Result<()> {
     const OUTLOOK: &str = "SELECT id, \
-        coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 2), 100), \
+        coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 2), -1), \
         coalesce((SELECT min(_position) FROM {$messages} WHERE _queue = mine.queue AND _state = 3) - {now}, 60000), \
         coalesce((SELECT min(expires_at) FROM {$leases} WHERE queue = mine.queue AND id <> mine.id) - {now}, 60000) \
         FROM {$leases} mine WHERE id ?1";
@@ -122,17 +152,24 @@ async fn look<D: Dialect>(
     });
     let mut waits = HashMap::new();
     for row in asking.await? {
-        let wait = if row.integer(1)? < 100 { 0 } else { row.integer(2)?.min(row.integer(3)?) };
-        waits.insert(row.integer(0)?, u64::try_from(wait).unwrap_or(0));
+        let has_ready = (READY_AT..=READY_AT + ranks(Lane::Main)[1]).contains(&row.integer(1)?);
+        let until_upkeep = u64::try_from(row.integer(2)?.min(row.integer(3)?)).unwrap_or(0);
+        waits.insert(row.integer(0)?, (has_ready, Duration::from_millis(until_upkeep)));
     }
     let cost = started.elapsed();
 
     let mut next = LOOK_EVERY;
     for (lease, bell) in bells {
         // One whose lease is gone is rung too, to find that out.
-        match waits.get(lease) {
-            Some(&millis) if millis > 0 => next = next.min(Duration::from_millis(millis)),
-            _ => bell.upgrade().iter().for_each(|bell| bell.notify_one()),
+        let (has_ready, until_upkeep) = waits.get(lease).copied().unwrap_or_default();
+        let Some(bell) = bell.upgrade() else { continue };
+        if until_upkeep.is_zero() {
+            *bell.kept_up_at.lock() = None;
+        } else {
+            next = next.min(until_upkeep);
+        }
+        if has_ready || until_upkeep.is_zero() {
+            bell.ring();
         }
     }
     // On a busy database, this keeps the watching to a small share of a core.

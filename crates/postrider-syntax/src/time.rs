@@ -6,7 +6,8 @@ use crate::quoted;
 
 /// Reads a duration such as `500ms`, `30s` or `2m`.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text).map_err(|_| {
+    // To the library, a capital `M` is a month.
+    humantime::parse_duration(&text.to_ascii_lowercase()).map_err(|_| {
         format!(
             "invalid duration {}: write a number and a unit, such as \"500ms\", \"30s\" or \"2m\"",
             quoted(text)
@@ -35,7 +36,7 @@ mod tests {
     #[test]
     fn a_rate_has_messages_and_a_period() {
         assert_eq!(rate("100/s"), Ok((100, Duration::from_secs(1))));
-        assert_eq!(rate("5 / 10m"), Ok((5, Duration::from_secs(600))));
+        assert_eq!(rate("5 / 10M"), Ok((5, Duration::from_secs(600))));
         for bad in ["100", "0/s", "1/0s", "-1/s", "1/", "1/5"] {
             assert!(rate(bad).is_err(), "{bad}");
         }

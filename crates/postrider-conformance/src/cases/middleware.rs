@@ -14,6 +14,7 @@ cases! {
     poison_stays_poison_behind_a_middleware,
     a_batch_is_whole_behind_a_middleware,
     a_reply_passes_both_ways if replies,
+    a_bound_header_that_a_middleware_sets_counts_for_uniqueness if unique,
 }
 
 tokio::task_local!(static INSIDE: &'static str);
@@ -202,4 +203,21 @@ async fn a_reply_passes_both_ways(fx: Fixture) {
         error.to_string().contains("cannot send the reply: a middleware failed: an unlucky job"),
         "{error}"
     );
+}
+
+async fn a_bound_header_that_a_middleware_sets_counts_for_uniqueness(fx: Fixture) {
+    #[derive(Message)]
+    #[message(unique)]
+    struct Rebuild {
+        #[header]
+        trail: Option<String>,
+    }
+
+    for (name, is_duplicate) in [("a", false), ("b", false), ("a", true)] {
+        let bus = fx.bus.clone().middleware(Stamp(name, Probe::pair().0));
+        assert_eq!(
+            bus.publish(&Rebuild { trail: None }).await.unwrap().is_duplicate(),
+            is_duplicate
+        );
+    }
 }

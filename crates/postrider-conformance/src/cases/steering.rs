@@ -10,6 +10,7 @@ use crate::{Fixture, Probe, eventually};
 cases! {
     a_rate_limit_spaces_out_the_starts,
     a_rate_limit_counts_each_message_of_a_batch,
+    expired_messages_use_up_no_rate,
     a_limited_worker_leaves_the_backlog_to_others,
     a_paused_consumer_starts_nothing_and_holds_nothing,
     the_concurrency_can_change_while_it_runs,
@@ -31,12 +32,19 @@ async fn a_rate_limit_counts_each_message_of_a_batch(fx: Fixture) {
     fx.bus.publish_all(&jobs(0..30)).await.unwrap();
     let ((probe, seen), started) = (Probe::pair(), Instant::now());
     let record = move |batch: Batch<Job>| async move { probe.record(batch.len()) };
-    let consumer =
-        Consumer::new().batch_size(10).batch_wait(millis(60_000)).rate_limit(10, millis(900));
+    let consumer = Consumer::new().batch_wait(millis(60_000)).rate_limit(10, millis(900));
     let worker = fx.start(consumer.handle("record", record)).await;
     assert_eq!(seen.take(3).await, [10; 3]);
     assert!(started.elapsed() >= millis(1800));
     fx.finish(worker, "jobs", 0).await;
+}
+
+async fn expired_messages_use_up_no_rate(fx: Fixture) {
+    fx.bus.publish_all(&jobs(0..20)).expiration(millis(0)).await.unwrap();
+    fx.publish(job(20)).await;
+    let (consumer, seen) = attempt_recorder();
+    let _worker = fx.start(consumer.rate_limit(1, HOUR)).await;
+    assert_eq!(seen.next().await, (20, 1));
 }
 
 async fn a_limited_worker_leaves_the_backlog_to_others(fx: Fixture) {

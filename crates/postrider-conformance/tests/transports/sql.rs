@@ -1,5 +1,6 @@
 //! What the three databases share: clauses, the outbox and the inbox, tables and pools.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use postrider::sql::Transaction;
@@ -94,6 +95,7 @@ macro_rules! with_pool {
                     .case(target, "a_handlers_transaction_commits_once_and_only_on_success", once)
                     .case(target, "a_unique_message_is_skipped_in_a_transaction_and_by_a_relay", unique)
                     .case(target, "replies_are_deleted_when_read_or_when_their_caller_is_gone", replies)
+                    .case(target, "a_cancelled_publish_leaves_the_users_connection_sound", cancelled_publishes)
                     .heavy_case(target, "each_effect_happens_once_though_the_process_is_killed", killed)
             }
 
@@ -238,6 +240,58 @@ macro_rules! with_pool {
                 let (bus, pool) = (postrider::connect(with_own_tables(&fx)).await.unwrap(), pool(&fx.url).await);
                 let count = format!("SELECT count(*) FROM {}_replies", fx.namespace);
                 crate::server::replies_vanish(&bus, async |_| number(&pool, &count).await > 0).await;
+            }
+
+            /// For the databases on which others can write while a transaction is open.
+            #[allow(dead_code, reason = "SQLite has one writer")]
+            pub async fn open_transactions(fx: Fixture) {
+                let (pool, (consumer, seen)) = (pool(&fx.url).await, recorder::<Job>());
+                fx.publish(Rebuild).await;
+                let mut transaction = pool.begin().await.unwrap();
+                assert!(fx.bus.publish(&Rebuild).in_transaction(&mut transaction).await.unwrap().is_duplicate());
+                fx.bus.publish(&Rebuild).to_queue("other").in_transaction(&mut transaction).await.unwrap();
+                let mut rival = fx.bus.publish(&Rebuild).to_queue("other");
+                assert!(futures_util::FutureExt::now_or_never(&mut rival).is_none());
+
+                // The locked message at the queue's head, and the publish that waits, hold up no other.
+                let worker = fx.start(consumer.concurrency(1)).await;
+                fx.publish(job(1)).await;
+                assert_eq!((seen.next().await, worker.stats().deferred), (job(1), 0));
+                transaction.commit().await.unwrap();
+                assert!(rival.await.unwrap().is_duplicate());
+            }
+
+            /// On a pool of one connection, which the handler has while it publishes.
+            #[allow(dead_code, reason = "SQLite takes no pool")]
+            pub async fn exhausted_pool(fx: Fixture, on: impl AsyncFn(Pool<$database>, String) -> Bus) {
+                let pool: Pool<$database> = PoolOptions::new().max_connections(1).connect(server_url(&fx.url)).await.unwrap();
+                let bus = on(pool.clone(), format!("namespace={}", fx.namespace)).await;
+                let forward = |job: Job, _held: Transaction<$database>, delivery: Delivery| async move {
+                    delivery.publish(&job).to_queue("next").await.map(drop)
+                };
+                let worker = bus.worker("test").handler(forward).state(pool).state(bus.inbox("test")).start().await.unwrap();
+                bus.publish_all(&jobs(0..5)).await.unwrap();
+                eventually("the acks", async || worker.stats().acked == 5).await;
+                assert_eq!(worker.stats().retried, 0);
+            }
+
+            pub async fn cancelled_publishes(fx: Fixture) {
+                let pool: Pool<$database> = PoolOptions::new().max_connections(1).connect(server_url(&fx.url)).await.unwrap();
+                for polls in 0..30_i64 {
+                    let mut transaction = pool.begin().await.unwrap();
+                    let mut publish = Box::pin(fx.bus.publish_all(&jobs(0..3)).in_transaction(&mut transaction));
+                    let mut left = polls % 6;
+                    std::future::poll_fn(|context| {
+                        left -= 1;
+                        if publish.as_mut().poll(context).is_ready() || left < 0 { Poll::Ready(()) } else { Poll::Pending }
+                    })
+                    .await;
+                    drop(publish);
+                    drop(transaction);
+                    let answer: i64 = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) + {polls}"))).fetch_one(&pool).await.unwrap();
+                    assert_eq!(answer, polls + 1);
+                }
+                assert_eq!(fx.counts("jobs").await.ready, 0);
             }
 
             /// Places orders through the outbox, relays them, and books each through the inbox.

@@ -8,9 +8,21 @@ use crate::sql::{mysql, postgres, round_trip};
 
 pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
     let name = "logins_tls_rights_pools_and_restarts";
+    let (open, exhausted) = (
+        "an_open_transaction_holds_up_only_equal_messages",
+        "handlers_cannot_starve_the_bus_of_its_pool",
+    );
     suite
+        .case(postgres, open, postgres::open_transactions)
+        .case(mysql, open, mysql::open_transactions)
+        .case(postgres, exhausted, |fx| postgres::exhausted_pool(fx, on_pool))
+        .case(mysql, exhausted, |fx| mysql::exhausted_pool(fx, on_pool))
         .heavy_case(&postgres.only_if(can_use(&["postgres", "openssl"])), name, own_postgres)
         .heavy_case(&mysql.only_if(can_use(&["mysql", "openssl"])), name, own_mysql)
+}
+
+async fn on_pool(pool: impl postrider::sql::SqlPool, options: String) -> postrider::Bus {
+    postrider::sql::from_pool(pool, &options).await.unwrap()
 }
 
 fn start(kind: &'static str, conf: &str) -> (Server, String) {

@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::io::{self, Write};
 
 use serde_json::ser::Formatter;
-use sha2::{Digest, Sha256};
 
 use super::body::SerializeBody;
 use super::finite::Finite;
@@ -17,7 +16,8 @@ pub struct Fingerprint(pub [u8; 16]);
 /// A fingerprint that has the body, and lacks what a publish may still change.
 #[derive(Clone)]
 pub struct Fingerprinter {
-    hash: Sha256,
+    /// What is to be hashed.
+    parts: Vec<u8>,
     headers: &'static [&'static str],
 }
 
@@ -25,20 +25,21 @@ impl Fingerprint {
     /// What stands for this fingerprint in one queue, and in no other.
     #[must_use]
     pub fn in_queue(self, queue: &str) -> Self {
-        Self::of(Sha256::new_with_prefix(self.0).chain_update(queue))
+        Self::of(&[&self.0, queue.as_bytes()].concat())
     }
 
-    fn of(hash: Sha256) -> Self {
-        let hash = hash.finalize();
-        Self(std::array::from_fn(|index| hash[index]))
+    fn of(bytes: &[u8]) -> Self {
+        let hash = blake3::hash(bytes);
+        Self(std::array::from_fn(|index| hash.as_bytes()[index]))
     }
 }
 
 impl Fingerprinter {
-    /// Hashes the body. `headers` are the names of those that count, in the order of their bytes.
+    /// Takes in the body. `headers` are the names of those that count, in the order of their bytes.
     pub fn new(message: &impl SerializeBody, headers: &'static [&'static str]) -> Result<Self> {
         let json = RefCell::new(Vec::with_capacity(512));
-        let canonical = Canonical { json: &json, objects: Vec::new(), entries: Vec::new() };
+        let canonical =
+            Canonical { json: &json, objects: Vec::new(), entries: Vec::with_capacity(16) };
         let mut serializer = serde_json::Serializer::with_formatter(Shared(&json), canonical);
         message.serialize_hashed(Finite(&mut serializer)).map_err(|error| {
             Error::new(
@@ -46,9 +47,7 @@ impl Fingerprinter {
                 format!("cannot hash the body of a unique message: {error}"),
             )
         })?;
-        let mut started = Self { hash: Sha256::new(), headers };
-        started.add(&json.borrow());
-        Ok(started)
+        Ok(Self { parts: json.into_inner(), headers })
     }
 
     /// Adds the name and the headers. One that is absent adds nothing.
@@ -60,12 +59,13 @@ impl Fingerprinter {
                 self.add(value.as_bytes());
             }
         }
-        Fingerprint::of(self.hash)
+        Fingerprint::of(&self.parts)
     }
 
     fn add(&mut self, part: &[u8]) {
-        self.hash.update((part.len() as u64).to_be_bytes());
-        self.hash.update(part);
+        self.parts.push(0);
+        self.parts.extend((part.len() as u32).to_be_bytes());
+        self.parts.extend(part);
     }
 }
 

@@ -1,5 +1,5 @@
 use std::fmt::{self, Display};
-use std::ops::{Deref, DerefMut};
+use std::ops::Deref;
 
 use postrider_core::Message;
 
@@ -9,7 +9,8 @@ use super::{Delivery, IntoOutcome, Outcome, Verdict};
 /// [`batch_size`](crate::Consumer::batch_size), or what has arrived within its
 /// [`batch_wait`](crate::Consumer::batch_wait). A worker passes no empty one.
 ///
-/// It derefs to a slice of the messages, and iterates over them.
+/// It derefs to a slice of the messages, and iterates over them. Their order is fixed, since
+/// answers and deliveries go by it.
 pub struct Batch<M> {
     pub(super) messages: Vec<M>,
     pub(super) deliveries: Vec<Delivery>,
@@ -40,12 +41,6 @@ impl<M> Deref for Batch<M> {
 
     fn deref(&self) -> &[M] {
         &self.messages
-    }
-}
-
-impl<M> DerefMut for Batch<M> {
-    fn deref_mut(&mut self) -> &mut [M] {
-        &mut self.messages
     }
 }
 

@@ -1,4 +1,5 @@
 use std::fmt::Display;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use postrider_core::{BoxError, ErrorKind, Text};
@@ -27,6 +28,13 @@ impl Call {
     /// A failure that is retried as the policy says for `error`.
     pub fn fail(&self, error: impl Display + 'static) -> Verdict {
         Verdict::of_error(&error, &self.delivery)
+    }
+
+    /// For a run that cannot start through no fault of its message, and so spends no attempt.
+    pub fn put_off(&self, error: &dyn Display) -> Verdict {
+        let (queue, id) = (self.delivery.queue(), self.delivery.message_id());
+        tracing::warn!(queue, id, %error, "cannot begin a handler's transaction; trying again");
+        Verdict::Deferred(Duration::from_secs(1))
     }
 
     /// Commits, and then replies.

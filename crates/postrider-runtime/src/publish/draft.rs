@@ -19,7 +19,7 @@ pub(crate) struct Draft {
     subject: Result<Text>,
     subject_is_explicit: bool,
     pub needs_columns: bool,
-    pub fingerprinter: Option<Box<Fingerprinter>>,
+    pub fingerprinter: Option<Fingerprinter>,
 }
 
 impl Draft {
@@ -31,8 +31,7 @@ impl Draft {
         outgoing.envelope.route.destination = message.destination();
         message.encode_with(&mut outgoing.envelope, codecs).map_err(|error| error.context(name))?;
         let subject = message.subject().map_err(|error| error.context(name));
-        let fingerprinter =
-            message.fingerprinter().map_err(|error| error.context(name))?.map(Box::new);
+        let fingerprinter = message.fingerprinter().map_err(|error| error.context(name))?;
         Ok(Self {
             outgoing,
             subject,

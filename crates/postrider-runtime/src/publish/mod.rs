@@ -201,7 +201,7 @@ impl<T> Publish<T> {
     }
 
     async fn send_on(self, connection: &mut (dyn Any + Send)) -> Result<Vec<Result<Receipt>>> {
-        let (bus, transaction) = (self.bus.ok_or_else(no_bus)?, Transaction::new(connection));
+        let (bus, transaction) = (self.bus.ok_or_else(no_bus)?, Transaction::new(Ok(connection)));
         Ok(Exit { bus: &bus, cargo: self.cargo, transaction: Some(&transaction) }
             .send(self.drafts)
             .await)

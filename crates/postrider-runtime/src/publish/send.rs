@@ -16,8 +16,8 @@ use crate::backoff::Backoff;
 use crate::middleware::Publishing;
 use crate::{Bus, outbox};
 
-/// The user's connection, which is in a transaction.
-pub(super) type Transaction<'a> = Mutex<&'a mut (dyn Any + Send)>;
+/// The user's connection, which is in a transaction; or the error that has ended that.
+pub(super) type Transaction<'a> = Mutex<Result<&'a mut (dyn Any + Send)>>;
 
 /// How messages leave.
 #[derive(Clone, Copy)]
@@ -55,9 +55,14 @@ impl Exit<'_, '_> {
     ) -> Result<()> {
         let now = self.bus.transport().now();
         let passing = drafts.take(BATCH_MESSAGES).map(|draft| async move {
-            let mut outgoing = draft?.finish(self.bus, now)?;
+            let mut draft = draft?;
+            let fingerprinter = draft.fingerprinter.take();
+            let mut outgoing = draft.finish(self.bus, now)?;
             let envelope = std::mem::take(&mut outgoing.envelope);
             let core = Box::new(move |envelope: Envelope| {
+                // The middleware may have changed a header that counts.
+                outgoing.unique =
+                    fingerprinter.map(|fingerprinter| fingerprinter.finish(&envelope));
                 outgoing.envelope = envelope;
                 Box::pin(async move {
                     let (mut only, mut results) =
@@ -82,11 +87,18 @@ impl Exit<'_, '_> {
         let chunk = Chunk::take(drafts, self, results);
         let Some(transaction) = self.transaction else { return chunk.deliver(self, results).await };
         // Nothing is tried again here: an error has ended the user's transaction.
-        let answers = async {
-            self.bus.transactions()?.publish(*transaction.lock().await, &chunk.messages).await
-        }
-        .await;
+        let mut connection = transaction.lock().await;
+        let answers = match (&mut *connection, self.bus.transactions()) {
+            (Ok(connection), Ok(transactions)) => {
+                transactions.publish(*connection, &chunk.messages).await
+            }
+            (Err(error), _) => Err(error.clone()),
+            (_, Err(error)) => Err(error),
+        };
         let ended = answers.as_ref().map(drop).map_err(Error::clone);
+        if let Err(error) = &ended {
+            *connection = Err(error.clone());
+        }
         let answers = answers.unwrap_or_else(|error| vec![Err(error); chunk.places.len()]);
         chunk.places.iter().zip(answers).for_each(|(place, answer)| place.record(answer, results));
         ended
@@ -157,6 +169,9 @@ impl Chunk {
         let (started, mut backoff) = (Instant::now(), Backoff::default());
         let left = || bus.publish_timeout.saturating_sub(started.elapsed());
         let gatherer = match cargo {
+            Cargo::Messages if self.messages.iter().any(|message| message.unique.is_some()) => {
+                &bus.shared.unique_gatherer
+            }
             Cargo::Messages => &bus.shared.gatherer,
             Cargo::Replies => &bus.shared.reply_gatherer,
         };

@@ -33,13 +33,12 @@ pub(crate) fn reply<R: Message>(bus: &Bus, request: &Envelope, reply: &R) -> Opt
     let address = request.properties.reply_to.as_deref().filter(|address| !address.is_empty())?;
     let id = request.message_id();
     let mut publish = bus.publish(reply).to_queue(address).header(IN_REPLY_TO, id.to_owned());
-    publish = publish.correlation_id(request.properties.correlation_id.as_deref().unwrap_or(id));
+    publish = publish
+        .allow_duplicate()
+        .correlation_id(request.properties.correlation_id.as_deref().unwrap_or(id));
     if is_callers(address) {
         let patience = request.properties.expiration.unwrap_or(KEEP_REPLY_FOR);
-        publish = publish
-            .allow_duplicate()
-            .expiration(patience)
-            .timeout(patience.min(bus.publish_timeout));
+        publish = publish.expiration(patience).timeout(patience.min(bus.publish_timeout));
         publish.cargo = Cargo::Replies;
     }
     Some(publish)

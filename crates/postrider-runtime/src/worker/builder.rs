@@ -172,7 +172,8 @@ impl WorkerBuilder {
         if self.reporter.as_ref().is_some_and(|reporter| reporter.every.is_zero()) {
             return Err("the time between health reports is zero".into());
         }
-        name::check_label("host", &self.settings.host)?;
+        name::check_label("host", &self.settings.host)
+            .map_err(|cause| format!("for `host_id`, {cause}"))?;
         self.mistake.clone().map_or(Ok(()), Err)
     }
 

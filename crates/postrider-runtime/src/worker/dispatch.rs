@@ -104,7 +104,7 @@ impl<'a> Case<'a> {
     /// The ruling on a message that must not reach a handler.
     fn screen(self, claim: &Claim) -> Option<Ruling> {
         let Self { queue, envelope, .. } = self;
-        if envelope.expires_at().is_some_and(|deadline| deadline <= self.now()) {
+        if claim.has_expired() {
             tracing::debug!(queue = queue.name(), id = envelope.message_id(), "message expired");
             return Some(Ruling::Decided(Decision::new(Action::Ack, Tally::Expired)));
         }

@@ -125,6 +125,10 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
         Need::Transaction if is_hook || call.is_batch() => {
             Err(format!("{who} takes a `Transaction`, as only a handler of one message can; use `Inbox::admit`"))
         }
+        Need::Transaction if call.replies => Err(format!(
+            "{who} takes a `Transaction` and replies, but a request that is repeated would skip it and get \
+             no reply; use `Inbox::admit`, and reply in either case"
+        )),
         Need::Completion if !is_hook => {
             Err(format!("{who} takes `Completion`, as only a hook can"))
         }

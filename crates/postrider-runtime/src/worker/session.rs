@@ -389,6 +389,11 @@ impl Claim {
         &self.session.queue
     }
 
+    pub fn has_expired(&self) -> bool {
+        let now = || self.queue().worker.settings.bus.transport().now();
+        self.delivery.envelope().expires_at().is_some_and(|deadline| deadline <= now())
+    }
+
     pub fn size(&self) -> usize {
         self.size
     }

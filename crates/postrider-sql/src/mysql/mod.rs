@@ -53,6 +53,7 @@ pub const SYNTAX: Syntax = Syntax {
     locks_by_id: true,
     write_lock: None,
     short_locks: None,
+    rows_without_transaction: crate::rows::FEW_ROWS,
     has_schemas: false,
     has_partial_indexes: false,
     has_transactional_ddl: false,
@@ -66,7 +67,7 @@ const BEGIN: &str = "SET @postrider = 0 /*M! , SESSION in_predicate_conversion_t
 
 /// A change of the table that has to wait blocks every queue, so it gives up soon. And a client that
 /// has frozen is dropped, which frees its locks.
-const SESSION: &str = "SET SESSION lock_wait_timeout = 2, wait_timeout = 30";
+const SESSION: &str = "SET SESSION autocommit = 1, lock_wait_timeout = 2, wait_timeout = 30";
 
 const SERVER: Server<sqlx::MySql> = Server {
     syntax: &SYNTAX,
@@ -76,7 +77,7 @@ const SERVER: Server<sqlx::MySql> = Server {
 };
 
 // Ids are spelled out, so none is ever bound.
-driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: false, ids: |_| 0);
+driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: true, ids: |_| 0);
 
 pub struct MySql {
     pools: Pools<sqlx::MySql>,
@@ -120,6 +121,8 @@ async fn open(
     users: Option<MySqlPool>,
     address: Address,
 ) -> Result<SqlTransport<MySql>> {
+    // The server limits the prepared statements of all its clients together.
+    let options = options.statement_cache_capacity(16);
     let (pools, tables) = Pools::open(options, users, address, &SERVER).await?;
     SqlTransport::open(MySql { pools, changed: Notify::new() }, tables).await
 }
@@ -131,7 +134,7 @@ impl Dialect for MySql {
     type Held = Held<sqlx::MySql>;
 
     async fn begin(&self, access: Access) -> Result<Self::Held> {
-        self.pools.begin(access, Some(BEGIN)).await
+        self.pools.begin(access, (access != Access::Insert).then_some(BEGIN)).await
     }
 
     async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {
@@ -160,9 +163,8 @@ fn convert(error: sqlx::Error) -> Error {
     let kind = match failure.number() {
         1044 | 1045 | 1142 | 1143 | 1227 | 1698 => ErrorKind::Denied,
         // A full disk or table, too many connections, a shutdown, locks, a replica, a killed connection.
-        1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1290 | 1792 | 1317 | 1927 | 4031 => {
-            ErrorKind::Unavailable
-        }
+        1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1290 | 1792 | 1317 | 1461 | 1927
+        | 4031 => ErrorKind::Unavailable,
         1062 => return crate::unique::taken(failure.message()),
         1153 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,

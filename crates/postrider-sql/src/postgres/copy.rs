@@ -72,13 +72,7 @@ async fn copy<'a>(
         })?;
     }
     sink.send(buffer).await.map_err(convert)?;
-    // Outside a transaction, this commits.
-    sink.finish().await.map(drop).map_err(|error| match error.as_database_error() {
-        Some(failure) if !failure.code().is_some_and(|code| code.starts_with("57")) => {
-            convert(error)
-        }
-        _ => convert(error).with_unknown_outcome(),
-    })
+    sink.finish().await.map(drop).map_err(convert)
 }
 
 fn write(buffer: &mut Vec<u8>, value: Argument) -> Result<(), BoxError> {

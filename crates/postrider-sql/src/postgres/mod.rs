@@ -57,6 +57,7 @@ pub const SYNTAX: Syntax = Syntax {
     locks_by_id: false,
     write_lock: None,
     short_locks: Some("SET LOCAL lock_timeout = '1s'"),
+    rows_without_transaction: usize::MAX,
     has_schemas: true,
     has_partial_indexes: true,
     has_transactional_ddl: true,
@@ -146,6 +147,11 @@ impl Dialect for Postgres {
         connection: &mut PgConnection,
         rows: Insertion<'_>,
     ) -> Result<()> {
+        // Only a user's transaction is known to sqlx. Its owner may cancel at any moment, and a COPY
+        // that is cancelled leaves the connection answering later queries wrongly.
+        if sqlx::Connection::is_in_transaction(connection) {
+            return rows.as_values(tables, connection).await;
+        }
         copy::insert(tables, connection, rows).await
     }
 

@@ -15,6 +15,8 @@ CREATE TABLE {$messages} (
     _unique_until bigint,
     PRIMARY KEY (_queue, _state, _position, _id)
 ) WITH (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 10000, autovacuum_vacuum_cost_delay = 0);
+-- Trying to compress an envelope takes several times as long as storing it.
+ALTER TABLE {$messages} ALTER _envelope SET STORAGE EXTERNAL;
 CREATE UNIQUE INDEX {#messages_unique} ON {$messages} (_unique) WHERE _unique IS NOT NULL;
 
 CREATE TABLE {$leases} (id bigint PRIMARY KEY, queue text COLLATE "C" NOT NULL, expires_at bigint NOT NULL) WITH (fillfactor = 50);

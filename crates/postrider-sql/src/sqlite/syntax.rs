@@ -30,6 +30,7 @@ pub const SYNTAX: Syntax = Syntax {
     locks_by_id: false,
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
     short_locks: None,
+    rows_without_transaction: 0,
     has_schemas: false,
     has_partial_indexes: true,
     has_transactional_ddl: true,

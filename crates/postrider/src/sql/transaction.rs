@@ -6,7 +6,7 @@ use postrider_runtime::__private::{Call, Need, Verdict};
 use sqlx::{Database, Executor, Pool};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::{Argument, Inbox, State};
+use crate::{Argument, ErrorKind, Inbox, State};
 
 /// A handler's argument: a transaction in which its message has its effect once.
 ///
@@ -28,10 +28,17 @@ where
     async fn get(call: &mut Call) -> Result<Self, Verdict> {
         let State(pool) = State::<Pool<DB>>::get(call).await?;
         let State(inbox) = State::<Inbox>::get(call).await?;
-        let mut transaction = pool.begin().await.map_err(|error| call.fail(error))?;
+        let mut transaction = pool.begin().await.map_err(|error| match error {
+            sqlx::Error::PoolTimedOut | sqlx::Error::Io(_) => call.put_off(&error),
+            error => call.fail(error),
+        })?;
         let handler = call.handler.as_deref().unwrap_or_default();
         let is_new = inbox.admit_for(handler, &call.delivery, &mut *transaction).await;
-        if !is_new.map_err(|error| call.fail(error))? {
+        let is_new = is_new.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable => call.put_off(&error),
+            _ => call.fail(error),
+        });
+        if !is_new? {
             return Err(Verdict::Done);
         }
         let marked = sqlx::raw_sql("SAVEPOINT postrider_handler").execute(&mut *transaction).await;

@@ -175,7 +175,8 @@ impl<'a> Draft<'a> {
         let (size, wait) =
             (batch_size.unwrap_or(DEFAULT_BATCH.0), batch_wait.unwrap_or(DEFAULT_BATCH.1));
         let (largest, longest) = MAX_BATCH;
-        let batch = (self.takes_batches == Some(true)).then_some((size, wait));
+        let most = rate_limit.map_or(size, |(messages, _)| size.min(messages as usize));
+        let batch = (self.takes_batches == Some(true)).then_some((most, wait));
         match batch {
             None if batch_size.is_some() || batch_wait.is_some() => {
                 Err("there are options for batches, but no handler takes a `Batch`".into())

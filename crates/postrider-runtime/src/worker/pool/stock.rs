@@ -95,7 +95,10 @@ impl Stock {
         let claims = work.claims();
         self.waiting_bytes -= claims.iter().map(Claim::size).sum::<usize>();
         (self.running, self.runs) = (self.running + claims.len(), self.runs + 1);
-        self.meter.iter_mut().for_each(|meter| meter.charge(claims.len(), now));
+        // Charging for those that reach no handler would let a backlog of them starve the rest.
+        if let Some(meter) = &mut self.meter {
+            meter.charge(claims.iter().filter(|claim| !claim.has_expired()).count(), now);
+        }
         Some(work)
     }
 

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postrider_core::codec::{Codec, Codecs, Encoding};
+use postrider_core::codec::{Codecs, Encoding};
 use postrider_core::transport::{self, Capabilities, QueueCounts, Transport};
 use postrider_core::{DecodeError, Envelope, Error, ErrorKind, Message, Request, Result};
 use postrider_syntax::name::check_queue;
@@ -78,9 +78,10 @@ impl Bus {
         self
     }
 
-    /// Adds the codec for the messages that have this `ContentType`.
+    /// Adds the codec for the messages that have this `ContentType`. It needs the feature `codecs`.
+    #[cfg(feature = "codecs")]
     #[must_use]
-    pub fn codec(mut self, content_type: &str, codec: impl Codec) -> Self {
+    pub fn codec(mut self, content_type: &str, codec: impl postrider_core::codec::Codec) -> Self {
         Arc::make_mut(&mut self.setup).codecs.add_codec(content_type, codec);
         self
     }

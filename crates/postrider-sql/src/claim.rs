@@ -16,7 +16,8 @@ type Rows<D> = Vec<<<D as Dialect>::Connection as Connection>::Row>;
 
 const TAKE: &str =
     "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1, _unique = NULL WHERE ";
-const TAKEN: &str = "_id, _rank, _lost, _envelope";
+/// Each column costs sqlx an allocation, so two share one.
+const TAKEN: &str = "_id, _lost * 128 + _rank, _envelope";
 
 const MAX_PICK: usize = 4096;
 
@@ -43,9 +44,9 @@ pub async fn claim<D: Dialect>(
 ) -> Result<Claimed<D>> {
     let wanted = Wanted { lease, demand, condition };
     // Rows that are taken by id are taken under the lock that the upkeep gets.
-    let keeps_up_first = is_due || D::SYNTAX.locks_by_id;
+    let keeps_up_first = is_due || D::SYNTAX.takes_by_id;
     let mut has_changed = keeps_up_first && keep_up(store, lease, connection).await?;
-    let rows = if D::SYNTAX.locks_by_id {
+    let rows = if D::SYNTAX.takes_by_id {
         let (rows, was_outrun) = wanted.take_by_id(store, connection).await?;
         has_changed |= was_outrun;
         rows
@@ -55,7 +56,7 @@ pub async fn claim<D: Dialect>(
     if rows.is_empty() && !keeps_up_first {
         has_changed = keep_up(store, lease, connection).await?;
     }
-    let bytes = rows.iter().map(|row| row.bytes(3).map(<[u8]>::len)).sum::<Result<usize>>()?;
+    let bytes = rows.iter().map(|row| row.bytes(2).map(<[u8]>::len)).sum::<Result<usize>>()?;
     let is_full = rows.len() == demand.messages || bytes >= demand.bytes;
     Ok(Claimed { rows, may_be_more: has_changed || is_full })
 }
@@ -72,15 +73,12 @@ impl<'a> Wanted<'a> {
             &[Integer(self.lease.id)],
         );
         take.add(
-            "{row} {among} SELECT _row FROM (SELECT _row, sum(_size) OVER (ROWS UNBOUNDED PRECEDING) - _size AS _before FROM (",
+            "{row} = ANY(ARRAY(SELECT _row FROM (SELECT _row, sum(_size) OVER (ROWS UNBOUNDED PRECEDING) - _size AS _before FROM (",
             &[],
         );
         self.pick(store, &mut take, self.demand.messages, 0);
-        take.add(
-            ") picked) summed WHERE _before < ?1 {end_among} RETURNING ",
-            &[count(self.demand.bytes)],
-        )
-        .text(TAKEN);
+        take.add(") picked) summed WHERE _before < ?1)) RETURNING ", &[count(self.demand.bytes)])
+            .text(TAKEN);
         connection.fetch(take).await
     }
 
@@ -94,15 +92,10 @@ impl<'a> Wanted<'a> {
         let (mut rows, mut passed) = (Vec::new(), 0);
         // The pick sees no locks, so it must be moved on past the rows that others hold.
         while rows.is_empty() {
-            let mut pick = store.query("", &[]);
+            let mut pick = store.query("{joined}", &[]);
             self.pick(store, &mut pick, self.demand.messages.max(passed).min(MAX_PICK), passed);
-            let (mut picked, mut bytes) = (Vec::new(), 0);
-            for row in connection.fetch(pick).await? {
-                if bytes < self.demand.bytes {
-                    picked.push(row.integer(0)?);
-                    bytes += usize::try_from(row.integer(1)?).unwrap_or(0);
-                }
-            }
+            pick.add("{end_joined}", &[]);
+            let picked = within_budget(&connection.fetch(pick).await?, self.demand.bytes)?;
             if picked.is_empty() {
                 return Ok((rows, false));
             }
@@ -142,6 +135,19 @@ impl<'a> Wanted<'a> {
     }
 }
 
+/// The ids up to the one that fills the budget. Each row is `id size id size …`.
+fn within_budget(picked: &[impl Row], budget: usize) -> Result<Vec<i64>> {
+    let (mut ids, mut bytes) = (Vec::new(), 0);
+    for row in picked {
+        let mut numbers = row.text(0)?.split(' ').filter_map(|number| number.parse::<i64>().ok());
+        while let Some((id, size)) = numbers.next().zip(numbers.next()).filter(|_| bytes < budget) {
+            ids.push(id);
+            bytes += usize::try_from(size).unwrap_or(0);
+        }
+    }
+    Ok(ids)
+}
+
 fn count(count: usize) -> Argument<'static> {
     Integer(count.try_into().unwrap_or(i64::MAX))
 }
@@ -177,15 +183,15 @@ async fn keep_up<D: Dialect>(
     let due = "SELECT {row} FROM {$messages} {by_place} WHERE _queue = ?1 AND _state = 3 AND _position <= {now} \
         ORDER BY _position LIMIT 4096 {lock_range}";
     let mut ids = Vec::new();
-    if D::SYNTAX.locks_by_id {
+    if D::SYNTAX.takes_by_id {
         ids = connection.numbers(store.query(due, &[queue])).await?;
     }
     let mut promote =
         store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready} WHERE ", &[]);
-    match (D::SYNTAX.locks_by_id, &ids[..]) {
+    match (D::SYNTAX.takes_by_id, &ids[..]) {
         (true, []) => return Ok(has_ended),
         (true, ids) => promote.add("_id ?1 AND _state = 3", &[Ids(ids)]),
-        (false, _) => promote.add("{row} {among} ", &[]).add(due, &[queue]).add("{end_among}", &[]),
+        (false, _) => promote.add("{row} = ANY(ARRAY(", &[]).add(due, &[queue]).text("))"),
     };
     Ok(connection.execute(promote).await? > 0 || !ids.is_empty() || has_ended)
 }
@@ -194,12 +200,12 @@ async fn keep_up<D: Dialect>(
 pub fn decode(rows: &[impl Row]) -> Result<Vec<Incoming>> {
     let mut ordered = Vec::with_capacity(rows.len());
     for row in rows {
-        ordered.push(((row.integer(1)?, row.integer(0)?), row));
+        ordered.push(((row.integer(1)? % 128, row.integer(0)?), row));
     }
     ordered.sort_unstable_by_key(|(order, _)| *order);
     let messages = ordered.into_iter().map(|((_, id), row)| {
-        let lost = u32::try_from(row.integer(2)?).unwrap_or(u32::MAX);
-        Ok(Incoming::from_stored(id.cast_unsigned(), lost, Bytes::copy_from_slice(row.bytes(3)?)))
+        let lost = u32::try_from(row.integer(1)? / 128).unwrap_or(u32::MAX);
+        Ok(Incoming::from_stored(id.cast_unsigned(), lost, Bytes::copy_from_slice(row.bytes(2)?)))
     });
     messages.collect()
 }

@@ -107,9 +107,9 @@ pub struct Syntax {
     pub has_table: &'static str,
     /// What keeps two processes from changing the schema at once, and what ends that.
     pub schema_lock: [Option<&'static str>; 2],
-    /// Whether rows are found first and then locked by id, because locking a range would also lock
-    /// the row after it, which is the head of some other queue.
-    pub locks_by_id: bool,
+    /// Whether rows are found first and then taken by id. On MySQL, locking a range would also lock
+    /// the row after it, which is the head of some other queue; on SQLite, it is quicker.
+    pub takes_by_id: bool,
     /// What a transaction must run before it reads, if it is to write afterwards.
     pub write_lock: Option<&'static str>,
     /// What makes a change of the table give up soon if it has to wait, as all queues wait behind it.

@@ -83,7 +83,7 @@ impl<'a> Query<'a> {
                 }
                 _ => {
                     let (name, rest) = template[at + 1..].split_once('}').unwrap_or_default();
-                    self.expand(name);
+                    self.expand(name, arguments);
                     rest
                 }
             };
@@ -148,7 +148,7 @@ impl<'a> Query<'a> {
         self
     }
 
-    fn expand(&mut self, name: &str) {
+    fn expand(&mut self, name: &str, arguments: &[Argument<'a>]) {
         let Tables { syntax, schema, prefix, .. } = self.tables;
         if let Some(schema) = schema.as_ref().filter(|_| name.starts_with('$')) {
             self.name(schema).text(".");
@@ -158,7 +158,7 @@ impl<'a> Query<'a> {
             Some(name) => self.text(prefix).text(name),
             None => self.add(
                 syntax.fragments.iter().find(|(key, _)| *key == name).map_or("", |(_, sql)| sql),
-                &[],
+                arguments,
             ),
         };
     }

@@ -57,10 +57,13 @@ impl Changes {
     ) -> Result<()> {
         lease.renew(store, connection).await?;
         let on_held = |statement, ids| {
+            let ids: &[i64] = ids;
+            let [least, most] =
+                [ids.iter().min(), ids.iter().max()].map(|id| Integer(*id.unwrap_or(&0)));
             let mut query = store.query(statement, &[]);
             query.add(
-                " WHERE _queue = ?3 AND _state = 4 AND _position = ?2 AND _id ?1",
-                &[Ids(ids), Integer(lease.id), Text(&lease.queue)],
+                " WHERE _queue = ?3 AND _state = 4 AND _position = ?2 AND {held_id} ?1",
+                &[Ids(ids), Integer(lease.id), Text(&lease.queue), least, most],
             );
             query
         };

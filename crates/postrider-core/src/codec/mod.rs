@@ -10,6 +10,7 @@ mod msgpack;
 mod registry;
 
 pub use erased_serde::Serialize;
+use serde_path_to_error::Track;
 
 pub use self::registry::Codecs;
 use crate::BoxError;
@@ -32,7 +33,7 @@ pub trait Encoding: Send + Sync + 'static {
     fn decode(&self, bytes: &[u8], limit: usize) -> Result<Vec<u8>, BoxError>;
 }
 
-type Read<'a> = dyn FnMut(&mut dyn erased_serde::Deserializer) -> Result<(), BoxError> + 'a;
+type Read<'a> = dyn FnMut(&mut dyn erased_serde::Deserializer) -> erased_serde::Result<()> + 'a;
 
 /// The body that a [`Codec`] is to fill.
 pub struct Body<'a>(pub(crate) &'a mut Read<'a>);
@@ -40,6 +41,9 @@ pub struct Body<'a>(pub(crate) &'a mut Read<'a>);
 impl Body<'_> {
     /// Fills the body from a deserializer.
     pub fn read<'de>(self, from: impl serde::Deserializer<'de>) -> Result<(), BoxError> {
-        (self.0)(&mut <dyn erased_serde::Deserializer>::erase(from))
+        let mut track = Track::new();
+        let tracked = serde_path_to_error::Deserializer::new(from, &mut track);
+        let read = (self.0)(&mut <dyn erased_serde::Deserializer>::erase(tracked));
+        Ok(read.map_err(|error| serde_path_to_error::Error::new(track.path(), error))?)
     }
 }

@@ -30,6 +30,7 @@ impl Codecs {
     }
 
     /// Adds a codec, in place of any other for this content type.
+    #[cfg(feature = "codecs")]
     pub fn add_codec(&mut self, content_type: &str, codec: impl Codec) {
         self.codecs.insert(0, (content_type.trim().to_ascii_lowercase(), Arc::new(codec)));
     }
@@ -81,7 +82,7 @@ impl Codecs {
                 let advice = if is_msgpack {
                     "turn on the feature `msgpack`"
                 } else {
-                    "give the bus one with `codec`"
+                    "turn on the feature `codecs`, and give the bus one with `codec`"
                 };
                 Err(format!("there is no codec for the content type {media:?}; {advice}"))
             }

@@ -1,10 +1,12 @@
 //! Moves a message's body into and out of its envelope.
 
-use serde::de::DeserializeOwned;
+use std::fmt::Display;
+
+use serde::de::{self, DeserializeOwned};
 use serde::{Serialize, Serializer};
 
 use super::finite::Finite;
-use crate::codec::{self, Codecs};
+use crate::codec::{self, Codec, Codecs};
 use crate::envelope::JSON;
 use crate::{BoxError, DecodeError, Envelope, Error, ErrorKind, Result, Text};
 
@@ -27,27 +29,21 @@ impl<M: SerializeBody> Serialize for Body<'_, M> {
     }
 }
 
+// These two are compiled for each message type, so they hold only what depends on it. What other
+// codecs need would double that, and is left out unless their feature is on.
+
 /// Encodes the body. The properties must be in place, since they pick the codec.
 pub fn write_body(
     envelope: &mut Envelope,
     codecs: &Codecs,
     message: &impl SerializeBody,
 ) -> Result<()> {
-    let refuse = |cause| Error::new(ErrorKind::Encode, format!("cannot encode the body: {cause}"));
-    let format = codecs.format(&envelope.properties).map_err(refuse)?;
-    let bytes = match &format.codec {
-        Some(codec) => codec.encode(&Body(message)).map_err(|error| refuse(error.to_string()))?,
-        None => {
-            let mut json = Vec::with_capacity(256);
-            let written =
-                message.serialize_body(Finite(&mut serde_json::Serializer::new(&mut json)));
-            written.map_err(|error| refuse(locate_unwritable(&Body(message), &error)))?;
-            json
+    write(envelope, codecs, &|codec, bytes| match codec {
+        Some(codec) if cfg!(feature = "codecs") => {
+            codec.encode(&Body(message)).map(|encoded| *bytes = encoded)
         }
-    };
-    envelope.body = format.apply(bytes, codecs.max_body_bytes)?.into();
-    envelope.properties.content_type.get_or_insert(Text::from_static(JSON));
-    Ok(())
+        _ => Ok(message.serialize_body(Finite(&mut serde_json::Serializer::new(bytes)))?),
+    })
 }
 
 /// Decodes the body.
@@ -55,24 +51,17 @@ pub fn read_body<T: DeserializeOwned>(
     envelope: &Envelope,
     codecs: &Codecs,
 ) -> Result<T, DecodeError> {
-    let refuse = |cause| DecodeError::new(format!("cannot decode the body: {cause}"));
-    let format = codecs.format(&envelope.properties).map_err(refuse)?;
-    let bytes = format.undo(&envelope.body, codecs.max_body_bytes).map_err(refuse)?;
-    let mut read = None;
-    let mut located = |from: &mut dyn erased_serde::Deserializer| {
-        read = Some(serde_path_to_error::deserialize(from)?);
-        Ok::<_, BoxError>(())
-    };
-    if let Some(codec) = &format.codec {
-        codec
-            .decode(&bytes, codec::Body(&mut located))
-            .map_err(|error| refuse(error.to_string()))?;
-        return read.ok_or_else(|| refuse("the codec has read nothing".into()));
-    }
-    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    let json = str::from_utf8(json).map_err(|error| refuse(format!("it is not UTF-8: {error}")))?;
-    serde_json::from_str(json)
-        .map_err(|error| refuse(locate_unreadable(json, codec::Body(&mut located), &error)))
+    let mut body = None;
+    read(envelope, codecs, &mut |source| match source {
+        Source::Json(json) => serde_json::from_str(json)
+            .map(|read| body = Some(read))
+            .map_err(|error| unreadable(json, &error)),
+        Source::Any(from) if cfg!(feature = "codecs") => {
+            T::deserialize(from).map(|read| body = Some(read))
+        }
+        Source::Any(_) => Ok(()),
+    })?;
+    body.ok_or_else(|| DecodeError::new("cannot decode the body: the codec has read nothing"))
 }
 
 /// Decodes the body of a message that has no field there, which other clients may leave empty.
@@ -86,15 +75,63 @@ pub fn read_empty_body<T: DeserializeOwned>(
     read_body(envelope, codecs)
 }
 
-// Tracking the path is slow, so for JSON it is done only to explain a failure.
-
-fn locate_unwritable(body: &dyn codec::Serialize, error: &serde_json::Error) -> String {
-    let mut discard = serde_json::Serializer::new(std::io::sink());
-    let located = serde_path_to_error::serialize(body, Finite(&mut discard)).err();
-    located.map_or_else(|| error.to_string(), |error| error.to_string())
+enum Source<'a, 'de> {
+    Json(&'a str),
+    Any(&'a mut dyn erased_serde::Deserializer<'de>),
 }
 
-fn locate_unreadable(json: &str, body: codec::Body, error: &serde_json::Error) -> String {
-    let located = body.read(&mut serde_json::Deserializer::from_str(json)).err();
-    located.map_or_else(|| error.to_string(), |error| error.to_string())
+type Encode<'a> = dyn Fn(Option<&dyn Codec>, &mut Vec<u8>) -> Result<(), BoxError> + 'a;
+
+fn write(envelope: &mut Envelope, codecs: &Codecs, encode: &Encode) -> Result<()> {
+    let refuse = |cause| Error::new(ErrorKind::Encode, format!("cannot encode the body: {cause}"));
+    let format = codecs.format(&envelope.properties).map_err(refuse)?;
+    let mut bytes = Vec::with_capacity(256);
+    encode(format.codec.as_deref(), &mut bytes).map_err(|error| refuse(located(&bytes, &error)))?;
+    envelope.body = format.apply(bytes, codecs.max_body_bytes)?.into();
+    envelope.properties.content_type.get_or_insert(Text::from_static(JSON));
+    Ok(())
+}
+
+fn read(
+    envelope: &Envelope,
+    codecs: &Codecs,
+    fill: &mut dyn FnMut(Source) -> erased_serde::Result<()>,
+) -> Result<(), DecodeError> {
+    let refuse = |cause| DecodeError::new(format!("cannot decode the body: {cause}"));
+    let format = codecs.format(&envelope.properties).map_err(refuse)?;
+    let bytes = format.undo(&envelope.body, codecs.max_body_bytes).map_err(refuse)?;
+    if let Some(codec) = &format.codec {
+        let decoded = codec.decode(&bytes, codec::Body(&mut |from| fill(Source::Any(from))));
+        return decoded.map_err(|error| refuse(error.to_string()));
+    }
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let json = str::from_utf8(json).map_err(|error| refuse(format!("it is not UTF-8: {error}")))?;
+    fill(Source::Json(json)).map_err(|error| refuse(error.to_string()))
+}
+
+fn unreadable(json: &str, error: &serde_json::Error) -> erased_serde::Error {
+    let lines = json.split_inclusive('\n').take(error.line().saturating_sub(1));
+    let end = (lines.map(str::len).sum::<usize>() + error.column()).min(json.len());
+    // The error is placed before a list or a map that is wrong, and after anything else.
+    let read = &json.as_bytes()[..end];
+    let word = read
+        .iter()
+        .rev()
+        .take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
+        .count();
+    let closing = usize::from(matches!(read.last(), Some(b'"' | b']' | b'}')));
+    de::Error::custom(located(&read[..end - word - closing], error))
+}
+
+/// Puts in front of an error the path of the value in which `json` breaks off.
+fn located(json: &[u8], error: &dyn Display) -> String {
+    let json = [json, b"?"].concat();
+    let broken = serde_path_to_error::deserialize::<_, serde_json::Value>(
+        &mut serde_json::Deserializer::from_slice(&json),
+    );
+    let path = broken.err().map(|broken| broken.path().to_string()).unwrap_or_default();
+    match path.trim_end_matches(['.', '?']) {
+        "" => error.to_string(),
+        path => format!("{path}: {error}"),
+    }
 }

@@ -16,12 +16,17 @@ use crate::{Bus, Publish, PublishAll, Retry, request};
 pub struct Delivery(Arc<Inner>);
 
 struct Inner {
-    envelope: Envelope,
-    scope: Arc<Scope>,
+    content: Content,
     timed_out: AtomicBool,
     on_timeout: Notify,
     /// Whether a handler has been told that the worker is stopping.
     warned: AtomicBool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a box would cost every message an allocation")]
+enum Content {
+    Own(Envelope, Arc<Scope>),
+    ForkOf(Delivery),
 }
 
 /// What the deliveries of one subscription share.
@@ -41,8 +46,26 @@ pub(crate) struct Scope {
 
 impl Delivery {
     pub(crate) fn new(envelope: Envelope, scope: Arc<Scope>) -> Self {
+        Self::of(Content::Own(envelope, scope))
+    }
+
+    fn of(content: Content) -> Self {
         let (timed_out, on_timeout, warned) = Default::default();
-        Self(Arc::new(Inner { envelope, scope, timed_out, on_timeout, warned }))
+        Self(Arc::new(Inner { content, timed_out, on_timeout, warned }))
+    }
+
+    fn parts(&self) -> (&Envelope, &Arc<Scope>) {
+        let mut content = &self.0.content;
+        loop {
+            match content {
+                Content::Own(envelope, scope) => return (envelope, scope),
+                Content::ForkOf(original) => content = &original.0.content,
+            }
+        }
+    }
+
+    fn scope(&self) -> &Arc<Scope> {
+        self.parts().1
     }
 
     /// The message's id, which is the same on every attempt.
@@ -63,7 +86,7 @@ impl Delivery {
     /// Whether a failure now makes the message a dead letter. A rule for one
     /// [error type](Retry::on) can allow more or fewer attempts than this counts on.
     pub fn is_last_attempt(&self) -> bool {
-        self.is_only_attempt() || self.0.scope.retry.is_last(self.attempt())
+        self.is_only_attempt() || self.scope().retry.is_last(self.attempt())
     }
 
     /// When the message was published.
@@ -78,7 +101,7 @@ impl Delivery {
 
     /// The queue that it came from.
     pub fn queue(&self) -> &str {
-        &self.0.scope.queue
+        &self.scope().queue
     }
 
     /// All its headers, bound to a field or not.
@@ -88,7 +111,7 @@ impl Delivery {
 
     /// The message as it was stored.
     pub fn envelope(&self) -> &Envelope {
-        &self.0.envelope
+        self.parts().0
     }
 
     /// Completes when the work should stop: the worker is shutting down, its lease is lost, or the
@@ -98,14 +121,14 @@ impl Delivery {
     pub async fn cancelled(&self) {
         let timeout = self.0.on_timeout.notified();
         if !self.is_cancelled() {
-            self.0.scope.ending.run_until_cancelled(timeout).await;
+            self.scope().ending.run_until_cancelled(timeout).await;
             self.is_cancelled();
         }
     }
 
     /// Whether [`cancelled`](Self::cancelled) would complete at once.
     pub fn is_cancelled(&self) -> bool {
-        let ending = self.0.scope.ending.is_cancelled();
+        let ending = self.scope().ending.is_cancelled();
         self.0.warned.fetch_or(ending, Ordering::Relaxed);
         ending || self.0.timed_out.load(Ordering::SeqCst)
     }
@@ -125,20 +148,20 @@ impl Delivery {
 
     fn follow<'a, M: Message, T>(&self, messages: impl IntoIterator<Item = &'a M>) -> Publish<T> {
         let id = self.envelope().properties.correlation_id.as_ref();
-        Publish::new(self.0.scope.bus.as_ref(), messages).caused_by(id)
+        Publish::new(self.scope().bus.as_ref(), messages).caused_by(id)
     }
 
     /// The same delivery, with a timeout of its own.
     pub(crate) fn fork(&self) -> Self {
-        self.with_envelope(self.envelope().clone())
+        Self::of(Content::ForkOf(self.clone()))
     }
 
     pub(crate) fn with_envelope(&self, envelope: Envelope) -> Self {
-        Self::new(envelope, self.0.scope.clone())
+        Self::new(envelope, self.scope().clone())
     }
 
     pub(crate) fn decode<M: Message>(&self) -> Result<M, DecodeError> {
-        match &self.0.scope.bus {
+        match &self.scope().bus {
             Some(bus) => bus.decode(self.envelope()),
             None => M::decode(self.envelope()),
         }
@@ -146,12 +169,12 @@ impl Delivery {
 
     /// The publish that answers this message, if it says where to.
     pub(crate) fn reply<R: Message>(&self, reply: &R) -> Option<Publish> {
-        request::reply(self.0.scope.bus.as_ref()?, self.envelope(), reply)
+        request::reply(self.scope().bus.as_ref()?, self.envelope(), reply)
     }
 
     /// Whether it is a request that a handler here replies to.
     pub(crate) fn is_request(&self) -> bool {
-        let requests = &self.0.scope.requests;
+        let requests = &self.scope().requests;
         self.envelope().name.as_ref().map_or(!requests.is_empty(), |name| requests.contains(name))
     }
 
@@ -161,15 +184,15 @@ impl Delivery {
     }
 
     fn is_only_attempt(&self) -> bool {
-        !self.0.scope.retries_requests && self.is_request() && self.has_caller()
+        !self.scope().retries_requests && self.is_request() && self.has_caller()
     }
 
     pub(crate) fn states(&self) -> &States {
-        &self.0.scope.states
+        &self.scope().states
     }
 
     pub(crate) fn wait_after(&self, error: &dyn Any) -> Option<Duration> {
-        self.0.scope.retry.wait_after(self.attempt(), error).filter(|_| !self.is_only_attempt())
+        self.scope().retry.wait_after(self.attempt(), error).filter(|_| !self.is_only_attempt())
     }
 
     pub(crate) fn time_out(&self) {
@@ -226,7 +249,7 @@ impl Delivery {
     }
 
     fn changed(self, change: impl FnOnce(&mut Envelope, &mut Scope)) -> Self {
-        let (mut envelope, mut scope) = (self.envelope().clone(), Scope::clone(&self.0.scope));
+        let (mut envelope, mut scope) = (self.envelope().clone(), Scope::clone(self.scope()));
         change(&mut envelope, &mut scope);
         Self::new(envelope, Arc::new(scope))
     }

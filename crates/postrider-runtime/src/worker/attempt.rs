@@ -5,9 +5,11 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use postrider_core::limits::fit_error_text;
 use postrider_core::{DeadReason, DecodeError};
+use smallvec::smallvec;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::routes::{Hook, PlannedHandler, Routes, TypeRoute};
+use super::context::QueueContext;
+use super::routes::{Few, Hook, PlannedHandler, Routes, TypeRoute};
 use crate::guard::{Mishap, guarded};
 use crate::handler::{Call, Run, Verdict};
 use crate::{Completion, Delivery, HandlerError};
@@ -23,7 +25,7 @@ pub(super) enum Fate<'a> {
 /// What each handler that ran said.
 #[derive(Default)]
 pub(super) struct Attempt<'a> {
-    pub results: Vec<Ran<'a>>,
+    pub results: Few<Ran<'a>>,
 }
 
 pub(super) struct Ran<'a> {
@@ -44,7 +46,7 @@ pub(super) enum Ending<'a> {
 pub(super) struct Cast<'a> {
     route: &'a TypeRoute,
     /// The handlers that want it and have not succeeded yet.
-    pub handlers: Vec<&'a PlannedHandler>,
+    pub handlers: Few<&'a PlannedHandler>,
     /// If there are hooks: all the handlers that want it.
     matched: Option<Vec<usize>>,
 }
@@ -73,14 +75,17 @@ impl<'a> Cast<'a> {
     }
 }
 
-pub(super) async fn run<'a>(routes: &'a Routes, delivery: &Delivery) -> Fate<'a> {
-    let Some(cast) = Cast::of(routes, delivery) else { return Fate::Unhandled };
+pub(super) async fn run<'a>(queue: &'a QueueContext, delivery: &Delivery) -> Fate<'a> {
+    let Some(cast) = Cast::of(&queue.plan.routes, delivery) else { return Fate::Unhandled };
     let results = match cast.handlers[..] {
         [only] => match only.prepare(delivery) {
-            Ok(run) => Ok(vec![Ran::new(&only.name, guarded(only.timeout, run).await, delivery)]),
+            Ok(run) => {
+                let ended = guarded(only.timeout, run).await;
+                Ok(smallvec![Ran::new(&only.name, ended, delivery)])
+            }
             Err(error) => Err(error),
         },
-        _ => Box::pin(run_joined(&cast.handlers, delivery)).await,
+        _ => Box::pin(run_joined(&cast.handlers, delivery, queue.pool.is_crowded())).await,
     };
     let mut attempt = match results {
         Ok(results) => Attempt { results },
@@ -91,20 +96,26 @@ pub(super) async fn run<'a>(routes: &'a Routes, delivery: &Delivery) -> Fate<'a>
 }
 
 /// Each handler has a delivery of its own, so that one's timeout cancels no other.
+///
+/// A task of its own would gain a handler nothing while other messages keep every core at work.
 async fn run_joined<'a>(
     handlers: &[&'a PlannedHandler],
     delivery: &Delivery,
-) -> Result<Vec<Ran<'a>>, DecodeError> {
-    let mut runs = Vec::with_capacity(handlers.len());
+    is_crowded: bool,
+) -> Result<Few<Ran<'a>>, DecodeError> {
+    let mut runs = Few::new();
     for handler in handlers {
-        let own = delivery.fork();
+        let own = if runs.is_empty() { delivery.clone() } else { delivery.fork() };
         runs.push((*handler, handler.prepare(&own)?, own));
     }
-    let ending = runs.into_iter().map(|(handler, run, own)| {
-        let running = in_parallel(handler.timeout, run);
-        async move { Ran::new(&handler.name, running.await, &own) }
+    let ending = runs.into_iter().map(|(handler, run, own)| async move {
+        let ended = match is_crowded {
+            true => guarded(handler.timeout, run).await,
+            false => in_parallel(handler.timeout, run).await,
+        };
+        Ran::new(&handler.name, ended, &own)
     });
-    Ok(join_all(ending.collect::<Vec<_>>()).await)
+    Ok(join_all(ending).await.into())
 }
 
 /// Starts a run in a task of its own, so that it can have a core of its own.

@@ -30,7 +30,7 @@ pub(super) async fn dispatch(work: Work) {
         None if queue.has_middleware() => {
             case.rule(Box::pin(intercept::one(queue, delivery)).await)
         }
-        None => case.rule(attempt::run(&queue.plan.routes, delivery).await),
+        None => case.rule(attempt::run(queue, delivery).await),
     };
     ruling.carry_out(claim).await;
 }

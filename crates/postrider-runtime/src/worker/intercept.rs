@@ -21,12 +21,7 @@ use crate::{Delivery, HandlerError, IntoOutcome, Outcome};
 const STRAGGLERS: Duration = Duration::from_secs(1);
 
 pub(super) async fn one<'a>(queue: &'a QueueContext, delivery: &Delivery) -> Fate<'a> {
-    around(
-        queue,
-        delivery,
-        |changed| async move { attempt::run(&queue.plan.routes, &changed).await },
-    )
-    .await
+    around(queue, delivery, |changed| async move { attempt::run(queue, &changed).await }).await
 }
 
 /// Each message goes through on its own, and they are a batch again behind it.

@@ -7,6 +7,9 @@ use postrider_syntax::subject;
 
 use crate::handler::{Callable, MessageType, Need, Registration, States};
 
+/// One for each of a message's handlers, with no allocation for the usual number.
+pub(super) type Few<T> = smallvec::SmallVec<[T; 2]>;
+
 /// The handlers of one queue, by message type.
 #[derive(Default)]
 pub(super) struct Routes(Vec<TypeRoute>);
@@ -60,7 +63,7 @@ impl Routes {
     }
 
     /// The route for a message, and the handlers in it that want the message. Never none.
-    pub fn find(&self, envelope: &Envelope) -> Option<(&TypeRoute, Vec<&PlannedHandler>)> {
+    pub fn find(&self, envelope: &Envelope) -> Option<(&TypeRoute, Few<&PlannedHandler>)> {
         let typed = match (envelope.name.as_deref(), &self.0[..]) {
             (None | Some(""), [only]) => Some(only),
             (None, _) => None,
@@ -161,7 +164,7 @@ impl TypeRoute {
         self.add(new)
     }
 
-    fn wanting(&self, envelope: &Envelope) -> Option<Vec<&PlannedHandler>> {
+    fn wanting(&self, envelope: &Envelope) -> Option<Few<&PlannedHandler>> {
         let Destination::Exchange(exchange) = &envelope.route.destination else {
             return Some(self.handlers.iter().collect());
         };
@@ -176,6 +179,6 @@ impl TypeRoute {
             .handlers
             .iter()
             .filter(|handler| handler.selectors.is_empty() || handler.selectors.iter().any(fits));
-        Some(wanting.collect::<Vec<_>>()).filter(|wanting| !wanting.is_empty())
+        Some(wanting.collect::<Few<_>>()).filter(|wanting| !wanting.is_empty())
     }
 }

@@ -24,6 +24,9 @@ pub const SYNTAX: Syntax = Syntax {
         // Only this form of DELETE takes an index hint.
         ("from_messages", "{$messages} FROM"),
         ("row", "_id"),
+        ("held_id", "_id"),
+        ("joined", "SELECT concat(_row, ' ', _size) FROM ("),
+        ("end_joined", ") picked"),
         ("skip_locked", "FOR UPDATE SKIP LOCKED"),
         ("share", "LOCK IN SHARE MODE"),
         // A scan or a filesort would lock the rows of other workers.
@@ -50,7 +53,7 @@ pub const SYNTAX: Syntax = Syntax {
         Some("SELECT coalesce(GET_LOCK('postrider schema', 20), 0)"),
         Some("SELECT RELEASE_LOCK('postrider schema')"),
     ],
-    locks_by_id: true,
+    takes_by_id: true,
     write_lock: None,
     short_locks: None,
     rows_without_transaction: crate::rows::FEW_ROWS,

@@ -33,8 +33,8 @@ pub const SYNTAX: Syntax = Syntax {
         ("share", "FOR KEY SHARE"),
         // No index has the id alone.
         ("row", "ctid"),
-        ("among", "= ANY(ARRAY("),
-        ("end_among", "))"),
+        // One scan of the range is quicker than a search for each id.
+        ("held_id", "_id BETWEEN ?4 AND ?5 AND _id + 0"),
         ("and_id", ", _id"),
         ("has_schema", "SELECT count(*) FROM pg_namespace WHERE nspname ="),
     ],
@@ -54,7 +54,7 @@ pub const SYNTAX: Syntax = Syntax {
     casts: &[ColumnKind::Uuid, ColumnKind::Date, ColumnKind::Time, ColumnKind::Timestamp],
     has_table: "SELECT count(*) FROM pg_tables WHERE schemaname = coalesce(?1, current_schema()) AND tablename = ?2",
     schema_lock: [Some("SELECT 1 FROM pg_advisory_xact_lock(hashtext('postrider schema'))"), None],
-    locks_by_id: false,
+    takes_by_id: false,
     write_lock: None,
     short_locks: Some("SET LOCAL lock_timeout = '1s'"),
     rows_without_transaction: usize::MAX,

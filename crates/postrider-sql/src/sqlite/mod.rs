@@ -71,6 +71,8 @@ impl Sqlite {
         let writer = connect(path, Duration::ZERO).await.map_err(|error| explain(path, error))?;
         let mut held = hold(&writer).await?;
         for pragma in [
+            // Each page costs two writes to the log. A file that exists keeps its size.
+            "PRAGMA page_size = 8192",
             "PRAGMA synchronous = FULL",
             // Without it, macOS does not flush the drive's cache.
             "PRAGMA fullfsync = ON",

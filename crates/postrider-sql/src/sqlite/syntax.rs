@@ -12,8 +12,11 @@ pub const SYNTAX: Syntax = Syntax {
         ("insert_new", "INSERT OR IGNORE INTO"),
         ("from_messages", "FROM"),
         ("row", "_id"),
-        ("among", "IN ("),
-        ("end_among", ")"),
+        ("held_id", "_id"),
+        ("by_id", "NOT INDEXED"),
+        // sqlx hands over each row from another thread, so one long row is much quicker.
+        ("joined", "SELECT coalesce(group_concat(_row || ' ' || _size, ' '), '') FROM ("),
+        ("end_joined", ")"),
     ],
     // A name in double quotes that is no column would silently be a string.
     quote: '`',
@@ -27,7 +30,7 @@ pub const SYNTAX: Syntax = Syntax {
     casts: &[],
     has_table: "SELECT count(*) FROM sqlite_schema WHERE name = ?2",
     schema_lock: [None, None],
-    locks_by_id: false,
+    takes_by_id: true,
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
     short_locks: None,
     rows_without_transaction: 0,

@@ -219,3 +219,33 @@ fn generated_code_survives_shadowed_names_and_macros() {
     message!(Made, "made.{id}", std::option::Option<std::net::IpAddr>);
     check_body(Made { id: 1, ip: None }, r#"{"id":1}"#);
 }
+
+#[test]
+fn an_error_has_the_path_of_its_value() {
+    #[derive(Message, Debug)]
+    struct Cart {
+        lines: Vec<Line>,
+    }
+    #[derive(serde::Serialize, serde::Deserialize, Debug)]
+    struct Line {
+        sku: String,
+        cents: f64,
+    }
+    for (line, start) in [
+        (r#"{"sku":7,"cents":1}"#, "lines[1].sku: invalid type"),
+        (r#"{"cents":1,"sku":-12.5e3}"#, "lines[1].sku: invalid type"),
+        (r#"{"sku":null}"#, "lines[1].sku: invalid type"),
+        ("{\n \"sku\": \"é\",\r\n \"cents\": \"a,b\"\n}", "lines[1].cents: invalid type"),
+        (r#"{"sku":["a"]}"#, "lines[1].sku: invalid type"),
+        (r#"{"sku": {"a":1}}"#, "lines[1].sku: invalid type"),
+        (r#"{"cents":12}"#, "lines[1]: missing field `sku`"),
+    ] {
+        let json = format!(r#"{{"lines":[{{"sku":"a","cents":1}},{line}]}}"#);
+        assert_says(Cart::decode(&with_body(&json)).unwrap_err(), &format!("the body: {start}"));
+    }
+    let cart = Cart { lines: vec![Line { sku: "a".into(), cents: f64::NAN }] };
+    assert_says(
+        cart.encode(&mut postrider::Envelope::default()).unwrap_err(),
+        "the body: lines[0].cents: ",
+    );
+}

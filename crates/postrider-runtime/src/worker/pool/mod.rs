@@ -9,7 +9,7 @@ mod pace;
 mod stock;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -31,6 +31,9 @@ const SLOW_FETCH: Duration = Duration::from_millis(50);
 
 /// A slot whose handlers never wait lets other tasks run this often.
 const TURN: Duration = Duration::from_micros(500);
+
+/// This many slots are taken to keep a core at work.
+const SLOTS_FOR_A_CORE: usize = 4;
 
 /// How a queue's messages are started.
 #[derive(Clone, Copy)]
@@ -60,6 +63,8 @@ pub(super) struct Pool {
     state: Mutex<State>,
     /// The weight of the results that the server has not confirmed.
     unsettled: AtomicUsize,
+    /// Whether there were slots enough for every core, when the last messages came.
+    is_crowded: AtomicBool,
     /// Rung when there may be room for a fetch, or the flow has changed.
     pub room: Notify,
     /// Rung for all when a slot ends while the pool is paused.
@@ -121,8 +126,8 @@ impl Pool {
             is_stopped,
             is_full,
         };
-        let (unsettled, room, slot_ended, news) = Default::default();
-        Self { state: Mutex::new(state), unsettled, room, slot_ended, news }
+        let (unsettled, is_crowded, room, slot_ended, news) = Default::default();
+        Self { state: Mutex::new(state), unsettled, is_crowded, room, slot_ended, news }
     }
 
     /// How many messages the queue should hold, and what to fetch now if it is worth a trip.
@@ -138,6 +143,10 @@ impl Pool {
     pub fn is_busy(&self) -> bool {
         let stock = &self.state.lock().stock;
         !stock.waiting().is_empty() || stock.lookahead() > 0
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded.load(Ordering::Relaxed)
     }
 
     pub fn is_held(&self) -> bool {
@@ -271,6 +280,8 @@ impl Pool {
         let wanted = if is_lookout { 1 } else { state.stock.waiting().len() };
         let new = wanted.min(state.stock.flow.concurrency.saturating_sub(state.slots));
         (state.slots, state.has_lookout) = (state.slots + new, is_lookout && new > 0);
+        let cores = worker.runtime.metrics().num_workers();
+        self.is_crowded.store(state.slots >= cores * SLOTS_FOR_A_CORE, Ordering::Relaxed);
         let seats: Vec<_> = (0..new).map(|_| state.take_seat()).collect();
         // The token makes a shutdown wait for the slots that are about to be spawned.
         let _spawning = worker.handlers.token();

@@ -7,8 +7,8 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use postrider_core::transport::{Incoming, Namespace, Outgoing};
 use postrider_core::{
-    Bytes, DeliveryMode, Destination, Envelope, ErrorRoute, History, Route, Text, UnixMillis, Uuid,
-    Value, is_reserved_header,
+    Bytes, DeliveryMode, Destination, Envelope, ErrorRoute, History, Properties, Route, Text,
+    UnixMillis, Uuid, Value, is_reserved_header,
 };
 
 use crate::names::{header, short};
@@ -56,7 +56,10 @@ impl Message {
 
         let headers = values::write_table(&envelope.headers);
         let mut message = Self { properties, headers, body: envelope.body.clone() };
-        message.set(header::ENQUEUED_AT, number(envelope.enqueued_at.0));
+        // Any header at all slows the broker down.
+        if implied_time(given) != Some(envelope.enqueued_at.0) {
+            message.set(header::ENQUEUED_AT, number(envelope.enqueued_at.0));
+        }
         if priority != given.priority {
             message.set(
                 header::PRIORITY,
@@ -118,7 +121,8 @@ impl Message {
     }
 
     pub fn into_parts(self) -> (BasicProperties, Bytes) {
-        (self.properties.with_headers(self.headers), self.body)
+        let headers = Some(self.headers).filter(|headers| !headers.inner().is_empty());
+        (self.properties.set(headers, BasicProperties::with_headers), self.body)
     }
 
     fn note_history(&mut self, envelope: &Envelope) {
@@ -137,6 +141,23 @@ impl Message {
             self.set(header::EXPIRATION, number(UnixMillis::count(expiration)));
         }
     }
+}
+
+/// When a message that does not say so was published: at its timestamp, to the millisecond of its id
+/// if that is a UUID from the same second.
+fn implied_time(properties: &Properties) -> Option<u64> {
+    // Another client's timestamp can mean anything, so no message may expire by it.
+    let stamped = properties.timestamp.filter(|_| properties.expiration.is_none())?;
+    let id = properties.message_id.as_deref().and_then(|id| Uuid::try_parse(id).ok());
+    let exact = id
+        .and_then(|id| id.get_timestamp())
+        .map(|time| time.to_unix())
+        .filter(|(seconds, _)| *seconds == stamped);
+    Some(
+        stamped
+            .saturating_mul(1000)
+            .saturating_add(exact.map_or(0, |(_, nanos)| u64::from(nanos / 1_000_000))),
+    )
 }
 
 /// The broker's own headers would jam a delay level, `CC` would send copies to other queues, and a
@@ -223,7 +244,7 @@ impl Received {
         properties.reply_to = string(sent.reply_to());
         properties.correlation_id = string(sent.correlation_id());
         let id = string(sent.message_id()).filter(|id| !id.is_empty());
-        properties.message_id = id.or_else(|| Some(Uuid::now_v7().to_string().into()));
+        properties.message_id = id;
         properties.timestamp = *sent.timestamp();
         let expiration = sent.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
         properties.expiration =
@@ -236,10 +257,8 @@ impl Received {
             2 => DeliveryMode::Persistent,
             _ => DeliveryMode::Transient,
         });
-        // Another client's timestamp can mean anything, so no message may expire by it.
-        let stamped = properties.timestamp.filter(|_| properties.expiration.is_none());
-        let enqueued_at =
-            self.number(header::ENQUEUED_AT).or(stamped.map(|s| s.saturating_mul(1000)));
+        let enqueued_at = self.number(header::ENQUEUED_AT).or_else(|| implied_time(properties));
+        properties.message_id.get_or_insert_with(|| Uuid::now_v7().to_string().into());
         envelope.enqueued_at = enqueued_at.map_or_else(UnixMillis::now, UnixMillis);
         envelope.error_route = self.text(header::ERROR_EXCHANGE).map(|exchange| {
             Box::new(ErrorRoute {

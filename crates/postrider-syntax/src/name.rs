@@ -52,6 +52,8 @@ fn label_fault(name: &str) -> Option<String> {
         Some("it is empty".into())
     } else if name.len() > MAX_BYTES {
         Some(format!("it is {} bytes long, and the limit is {MAX_BYTES}", name.len()))
+    } else if name.bytes().all(|byte| byte.is_ascii_graphic()) {
+        None
     } else if name.chars().any(char::is_control) {
         Some("it holds a control character".into())
     } else if name.trim().len() != name.len() {

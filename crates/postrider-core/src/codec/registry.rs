@@ -43,7 +43,7 @@ impl Codecs {
     pub(crate) fn format(&self, properties: &Properties) -> Result<Format, String> {
         let content_type = properties.content_type.as_deref().unwrap_or(JSON);
         let encodings = properties.content_encoding.as_deref().unwrap_or_default();
-        if content_type == JSON && encodings.is_empty() && self.codecs.is_empty() {
+        if content_type == JSON && matches!(encodings, "" | "utf-8") && self.codecs.is_empty() {
             return Ok(Format::default());
         }
         let (content_type, encodings) =

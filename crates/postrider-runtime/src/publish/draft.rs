@@ -8,7 +8,7 @@ use postrider_core::{
     DeliveryMode, Destination, Envelope, Error, Fingerprinter, History, Message, Result, Route,
     Text, UnixMillis,
 };
-use uuid::Uuid;
+use uuid::{NoContext, Timestamp, Uuid};
 
 use crate::{Bus, outbox};
 
@@ -106,8 +106,10 @@ impl Draft {
     }
 }
 
-pub(crate) fn new_id() -> Text {
-    (*Uuid::now_v7().hyphenated().encode_lower(&mut Uuid::encode_buffer())).into()
+/// A version 7 UUID with this very time in it, so that a transport need not send both.
+pub(crate) fn new_id(now: UnixMillis) -> Text {
+    let time = Timestamp::from_unix(NoContext, now.0 / 1000, (now.0 % 1000) as u32 * 1_000_000);
+    (*Uuid::new_v7(time).hyphenated().encode_lower(&mut Uuid::encode_buffer())).into()
 }
 
 fn stamp(envelope: &mut Envelope, now: UnixMillis) {
@@ -116,7 +118,7 @@ fn stamp(envelope: &mut Envelope, now: UnixMillis) {
     }
     let properties = &mut envelope.properties;
     if properties.message_id.as_deref().is_none_or(str::is_empty) {
-        properties.message_id = Some(new_id());
+        properties.message_id = Some(new_id(now));
     }
     properties.timestamp.get_or_insert(now.0 / 1000);
     properties.delivery_mode.get_or_insert(DeliveryMode::Persistent);

@@ -82,7 +82,7 @@ impl Callers {
 impl Listener {
     async fn open(bus: &Bus) -> Result<Self> {
         let opening = patiently(bus.publish_timeout, || async {
-            let address = format!("{PREFIX}{}", new_id());
+            let address = format!("{PREFIX}{}", new_id(bus.transport().now()));
             Ok((bus.transport().open_replies(&address).await?, address))
         });
         let (queue, address) = opening.await?;

@@ -117,7 +117,8 @@ async fn exchange(bus: &Bus, publish: Publish, timeout: Duration) -> Result<Enve
             .iter()
             .flatten()
             .find_map(|draft| draft.outgoing.envelope.properties.message_id.clone());
-        let id = own_id.filter(|id| !id.is_empty()).unwrap_or_else(new_id);
+        let id =
+            own_id.filter(|id| !id.is_empty()).unwrap_or_else(|| new_id(bus.transport().now()));
         let mut ticket = bus.shared.callers.enter(bus, id.clone()).await?;
         let publish = publish.stamp(|Envelope { properties, .. }| {
             properties.message_id = Some(id.clone());

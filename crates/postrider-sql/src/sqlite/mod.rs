@@ -29,7 +29,7 @@ const TURN_WAIT: Duration = Duration::from_millis(250);
 
 /// Other processes' commits are looked for this often: more so just after the last one.
 const POLL_BUSY: Duration = Duration::from_millis(1);
-const POLL_IDLE: Duration = Duration::from_millis(40);
+const POLL_IDLE: Duration = Duration::from_millis(50);
 
 type Slot = Arc<Mutex<Option<SqliteConnection>>>;
 

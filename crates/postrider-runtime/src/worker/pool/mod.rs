@@ -63,7 +63,7 @@ pub(super) struct Pool {
     state: Mutex<State>,
     /// The weight of the results that the server has not confirmed.
     unsettled: AtomicUsize,
-    /// Whether there were slots enough for every core, when the last messages came.
+    /// Whether short runs had slots enough to fill every core, when the last messages came.
     is_crowded: AtomicBool,
     /// Rung when there may be room for a fetch, or the flow has changed.
     pub room: Notify,
@@ -281,7 +281,8 @@ impl Pool {
         let new = wanted.min(state.stock.flow.concurrency.saturating_sub(state.slots));
         (state.slots, state.has_lookout) = (state.slots + new, is_lookout && new > 0);
         let cores = worker.runtime.metrics().num_workers();
-        self.is_crowded.store(state.slots >= cores * SLOTS_FOR_A_CORE, Ordering::Relaxed);
+        let is_crowded = state.slots >= cores * SLOTS_FOR_A_CORE && state.stock.pace.is_brisk();
+        self.is_crowded.store(is_crowded, Ordering::Relaxed);
         let seats: Vec<_> = (0..new).map(|_| state.take_seat()).collect();
         // The token makes a shutdown wait for the slots that are about to be spawned.
         let _spawning = worker.handlers.token();

@@ -43,6 +43,11 @@ impl Pace {
         }
     }
 
+    /// Whether the runs are so short that a task's start is a part of their cost.
+    pub fn is_brisk(&self) -> bool {
+        self.mean.is_some_and(|mean| mean < 0.001)
+    }
+
     /// How many messages should wait, besides the `capacity` that can run at once.
     ///
     /// The count alone would overrate slow handlers that end together, and the run time alone

@@ -76,7 +76,7 @@ impl<'a> Wanted<'a> {
             "{row} = ANY(ARRAY(SELECT _row FROM (SELECT _row, sum(_size) OVER (ROWS UNBOUNDED PRECEDING) - _size AS _before FROM (",
             &[],
         );
-        self.pick(store, &mut take, self.demand.messages, 0);
+        self.pick(store, &mut take, self.demand.messages, &[]);
         take.add(") picked) summed WHERE _before < ?1)) RETURNING ", &[count(self.demand.bytes)])
             .text(TAKEN);
         connection.fetch(take).await
@@ -89,11 +89,12 @@ impl<'a> Wanted<'a> {
         connection: &mut D::Connection,
     ) -> Result<(Rows<D>, bool)> {
         let [lowest, highest] = ranks(self.demand.lane).map(|rank| Integer(READY_AT + rank));
-        let (mut rows, mut passed) = (Vec::new(), 0);
+        let (mut rows, mut passed) = (Vec::new(), Vec::new());
         // The pick sees no locks, so it must be moved on past the rows that others hold.
         while rows.is_empty() {
             let mut pick = store.query("{joined}", &[]);
-            self.pick(store, &mut pick, self.demand.messages.max(passed).min(MAX_PICK), passed);
+            let most = self.demand.messages.max(passed.len()).min(MAX_PICK);
+            self.pick(store, &mut pick, most, &passed);
             pick.add("{end_joined}", &[]);
             let picked = within_budget(&connection.fetch(pick).await?, self.demand.bytes)?;
             if picked.is_empty() {
@@ -105,17 +106,23 @@ impl<'a> Wanted<'a> {
                 &[Ids(&picked), lowest, highest, count(self.demand.messages)],
             );
             rows = connection.fetch(lock).await?;
-            passed += picked.len();
+            passed.extend(picked);
         }
         let ids = rows.iter().map(|row| row.integer(0)).collect::<Result<Vec<_>>>()?;
         let mut take = store.query(TAKE, &[Integer(self.lease.id)]);
         take.add("_id ?1", &[Ids(&ids)]);
         connection.execute(take).await?;
-        Ok((rows, ids.len() < passed))
+        Ok((rows, ids.len() < passed.len()))
     }
 
     /// Adds a query for the next rows and their sizes.
-    fn pick<D: Dialect>(&self, store: &Store<D>, query: &mut Query<'a>, most: usize, skip: usize) {
+    fn pick<D: Dialect>(
+        &self,
+        store: &Store<D>,
+        query: &mut Query<'a>,
+        most: usize,
+        passed: &'a [i64],
+    ) {
         // A ready row's position follows its rank. Only a column's index has the rank, so ordering
         // by that gets the index used, whatever the database's statistics say.
         let has_index = filter::pins_index(self.condition, &store.columns.lock());
@@ -127,11 +134,11 @@ impl<'a> Wanted<'a> {
             " BETWEEN ?1 AND ?2 AND ",
             &ranks(self.demand.lane).map(|rank| Integer(base + rank)),
         );
+        if !passed.is_empty() {
+            query.add("_id NOT ?1 AND ", &[Ids(passed)]);
+        }
         filter::write(query, self.condition);
-        query
-            .text(" ORDER BY ")
-            .text(order)
-            .add(", _id LIMIT ?1 OFFSET ?2 {lock_range}", &[most, skip].map(count));
+        query.text(" ORDER BY ").text(order).add(", _id LIMIT ?1 {lock_range}", &[count(most)]);
     }
 }
 
@@ -186,14 +193,19 @@ async fn keep_up<D: Dialect>(
     if D::SYNTAX.takes_by_id {
         ids = connection.numbers(store.query(due, &[queue])).await?;
     }
+    if !ids.is_empty() {
+        // A user's transaction may hold one of them for long.
+        let lock = "SELECT _id FROM {$messages} {by_id} WHERE _id ?1 AND _state = 3 AND _position <= {now} {skip_locked}";
+        ids = connection.numbers(store.query(lock, &[Ids(&ids)])).await?;
+    }
     let mut promote =
         store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready} WHERE ", &[]);
     match (D::SYNTAX.takes_by_id, &ids[..]) {
         (true, []) => return Ok(has_ended),
-        (true, ids) => promote.add("_id ?1 AND _state = 3", &[Ids(ids)]),
+        (true, ids) => promote.add("_id ?1", &[Ids(ids)]),
         (false, _) => promote.add("{row} = ANY(ARRAY(", &[]).add(due, &[queue]).text("))"),
     };
-    Ok(connection.execute(promote).await? > 0 || !ids.is_empty() || has_ended)
+    Ok(connection.execute(promote).await? > 0 || has_ended)
 }
 
 /// The messages in the order of delivery.

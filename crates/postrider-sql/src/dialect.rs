@@ -47,7 +47,7 @@ pub enum Access {
     Write,
     /// A write that is one insertion of [plain](crate::rows::Stored::is_plain) rows, and no more.
     Insert,
-    /// A write that must not wait for the user's pool.
+    /// A write that must not wait for the pools that other calls use.
     Renewal,
     /// A write that may take long.
     Schema,

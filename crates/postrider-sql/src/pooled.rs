@@ -39,6 +39,8 @@ pub struct Server<DB: Database> {
 
 pub struct Pools<DB: Database> {
     pub own: Pool<DB>,
+    /// Kept apart, since calls that wait for a user's locks can fill the others.
+    for_leases: Pool<DB>,
     users: Option<Pool<DB>>,
     convert: Convert,
 }
@@ -83,8 +85,7 @@ where
             .map_err(|_| Error::unavailable("the server does not answer"))?
             .map_err(convert)?;
         first.close().await.map_err(convert)?;
-        let own = PoolOptions::new()
-            .max_connections(if users.is_some() { 3 } else { 6 })
+        let pool = PoolOptions::new()
             .acquire_timeout(CONNECT_TIMEOUT)
             .idle_timeout(Duration::from_secs(10))
             .after_connect(move |connection: &mut DB::Connection, _| {
@@ -96,11 +97,12 @@ where
                 })
             })
             .test_before_acquire(false);
-        Ok(Self { own: own.connect_lazy_with(options), users, convert })
+        let sized = |most| pool.clone().max_connections(most).connect_lazy_with(options.clone());
+        let own = sized(if users.is_some() { 3 } else { 6 });
+        Ok(Self { own, for_leases: sized(2), users, convert })
     }
 
-    /// With no `sql`, each statement commits by itself.
-    pub async fn begin(&self, access: Access, sql: Option<&'static str>) -> Result<Held<DB>> {
+    pub async fn begin(&self, access: Access, sql: &'static str) -> Result<Held<DB>> {
         let mut lent = None;
         if let Some(users) =
             self.users.as_ref().filter(|_| !matches!(access, Access::Renewal | Access::Schema))
@@ -112,13 +114,16 @@ where
                 lent = tokio::time::timeout(USERS_WAIT, users.acquire()).await.ok();
             }
         }
+        // An insertion commits by itself, unless a user's connection has that turned off.
+        let has_begun = access != Access::Insert || lent.is_some();
         let connection = match lent {
             Some(lent) => lent,
+            None if access == Access::Renewal => self.for_leases.acquire().await,
             None => self.own.acquire().await,
         };
         let connection = connection.map_err(self.convert)?;
-        let mut held = Held { connection, is_open: true, has_begun: sql.is_some() };
-        if let Some(sql) = sql {
+        let mut held = Held { connection, is_open: true, has_begun };
+        if has_begun {
             held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
         }
         Ok(held)
@@ -131,6 +136,11 @@ where
         }
         held.is_open = !(commit || held.has_begun);
         Ok(())
+    }
+
+    pub async fn close(&self) {
+        self.own.close().await;
+        self.for_leases.close().await;
     }
 }
 

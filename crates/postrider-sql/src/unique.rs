@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use postrider_core::{Error, Fingerprint, Result, UnixMillis};
+use postrider_core::{Fingerprint, Result, UnixMillis};
 
 use crate::dialect::{Connection, Dialect, Row};
 use crate::query::{Argument, Query};
@@ -20,8 +20,9 @@ const ROUNDS: usize = 16;
 
 const KEYS_AT_ONCE: usize = 1024;
 
-pub fn taken(cause: &str) -> Error {
-    Error::unavailable(format!("{TAKEN}: {cause}"))
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub fn taken(cause: &str) -> postrider_core::Error {
+    postrider_core::Error::unavailable(format!("{TAKEN}: {cause}"))
 }
 
 /// Inserts the rows that are no duplicates, and returns for each row whether it was inserted.

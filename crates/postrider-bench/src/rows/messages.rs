@@ -74,7 +74,8 @@ struct Unique {
 }
 
 pub async fn unique(trial: Trial) -> Result<()> {
-    batch_and_drain(&trial, 0.6, |id| Unique { order: Order::new(id) }, |message| message.order.id).await
+    batch_and_drain(&trial, 0.6, |id| Unique { order: Order::new(id) }, |message| message.order.id)
+        .await
 }
 
 pub async fn headers(trial: Trial) -> Result<()> {

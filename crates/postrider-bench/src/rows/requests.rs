@@ -33,7 +33,10 @@ pub async fn run(trial: Trial) -> Result<()> {
             ensure!(reply.id == id, "the request {id} got the reply to {}", reply.id);
         }
         times.sort();
-        trial.record(Figure::time(step, times[times.len() / 2]).target(2.5, Baseline::Headline("latency".into())))?;
+        trial.record(
+            Figure::time(step, times[times.len() / 2])
+                .target(2.5, Baseline::Headline("latency".into())),
+        )?;
     }
     Ok(worker.shutdown().await?)
 }

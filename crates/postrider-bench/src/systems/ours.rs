@@ -106,7 +106,9 @@ impl System for Postrider {
 
     async fn work_in_batches(&self, shift: Shift) -> Result<()> {
         let tally = shift.tally.clone();
-        let count = move |orders: Batch<Order>| async move { orders.iter().for_each(|order| tally.record(order.id)) };
+        let count = move |orders: Batch<Order>| async move {
+            orders.iter().for_each(|order| tally.record(order.id))
+        };
         let consumer = Consumer::new().batch_size(BATCH as usize).handle("count", count);
         run_worker(self.worker().consumer(consumer), shift).await
     }

@@ -26,7 +26,7 @@ struct Placed {
     id: u32,
 }
 
-fn server_url(url: &str) -> &str {
+pub fn server_url(url: &str) -> &str {
     url.split('?').next().unwrap()
 }
 
@@ -244,9 +244,9 @@ macro_rules! with_pool {
 
             /// For the databases on which others can write while a transaction is open.
             #[allow(dead_code, reason = "SQLite has one writer")]
-            pub async fn open_transactions(fx: Fixture) {
+            pub async fn open_transactions(fx: Fixture, delay: Duration) {
                 let (pool, (consumer, seen)) = (pool(&fx.url).await, recorder::<Job>());
-                fx.publish(Rebuild).await;
+                fx.bus.publish(&Rebuild).delay(delay).await.unwrap();
                 let mut transaction = pool.begin().await.unwrap();
                 assert!(fx.bus.publish(&Rebuild).in_transaction(&mut transaction).await.unwrap().is_duplicate());
                 fx.bus.publish(&Rebuild).to_queue("other").in_transaction(&mut transaction).await.unwrap();

@@ -1,10 +1,12 @@
 //! PostgreSQL and MySQL: logins, TLS, rights, the user's pool, and a server that is killed.
 
+use std::time::Duration;
+
 use postrider::ErrorKind;
 use postrider_conformance::{Fixture, Suite, Target, job};
 
 use crate::server::{Server, can_use, make_certificates, survive_two_faults};
-use crate::sql::{mysql, postgres, round_trip};
+use crate::sql::{mysql, postgres, round_trip, server_url};
 
 pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
     let name = "logins_tls_rights_pools_and_restarts";
@@ -12,9 +14,13 @@ pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
         "an_open_transaction_holds_up_only_equal_messages",
         "handlers_cannot_starve_the_bus_of_its_pool",
     );
+    let due = "a_locked_message_that_falls_due_holds_up_no_other";
     suite
-        .case(postgres, open, postgres::open_transactions)
-        .case(mysql, open, mysql::open_transactions)
+        .case(postgres, open, |fx| postgres::open_transactions(fx, Duration::ZERO))
+        .case(mysql, open, |fx| mysql::open_transactions(fx, Duration::ZERO))
+        .case(postgres, due, |fx| postgres::open_transactions(fx, Duration::from_millis(1)))
+        .case(mysql, due, |fx| mysql::open_transactions(fx, Duration::from_millis(1)))
+        .case(mysql, "a_pool_without_autocommit_commits_its_publishes", without_autocommit)
         .case(postgres, exhausted, |fx| postgres::exhausted_pool(fx, on_pool))
         .case(mysql, exhausted, |fx| mysql::exhausted_pool(fx, on_pool))
         .heavy_case(&postgres.only_if(can_use(&["postgres", "openssl"])), name, own_postgres)
@@ -23,6 +29,20 @@ pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
 
 async fn on_pool(pool: impl postrider::sql::SqlPool, options: String) -> postrider::Bus {
     postrider::sql::from_pool(pool, &options).await.unwrap()
+}
+
+async fn without_autocommit(fx: Fixture) {
+    let pool = sqlx::mysql::MySqlPoolOptions::new().after_connect(|connection, _| {
+        Box::pin(async {
+            sqlx::Executor::execute(connection, "SET autocommit = 0").await.map(drop)
+        })
+    });
+    let pool = pool.connect(server_url(&fx.url)).await.unwrap();
+    let bus = on_pool(pool, format!("namespace={}", fx.namespace)).await;
+    for sent in 1..=3 {
+        bus.publish(&job(1)).await.unwrap();
+        assert_eq!(fx.counts("jobs").await.ready, sent);
+    }
 }
 
 fn start(kind: &'static str, conf: &str) -> (Server, String) {

@@ -137,7 +137,7 @@ impl Dialect for MySql {
     type Held = Held<sqlx::MySql>;
 
     async fn begin(&self, access: Access) -> Result<Self::Held> {
-        self.pools.begin(access, (access != Access::Insert).then_some(BEGIN)).await
+        self.pools.begin(access, BEGIN).await
     }
 
     async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {
@@ -154,7 +154,7 @@ impl Dialect for MySql {
     }
 
     async fn close(&self) {
-        self.pools.own.close().await;
+        self.pools.close().await;
     }
 }
 
@@ -168,6 +168,8 @@ fn convert(error: sqlx::Error) -> Error {
         // A full disk or table, too many connections, a shutdown, locks, a replica, a killed connection.
         1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1290 | 1792 | 1317 | 1461 | 1927
         | 4031 => ErrorKind::Unavailable,
+        // The network, a failed commit, a cluster's node that is not ready.
+        1158..=1161 | 1180 | 1047 => ErrorKind::Unavailable,
         1062 => return crate::unique::taken(failure.message()),
         1153 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,

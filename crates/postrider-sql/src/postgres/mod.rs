@@ -139,7 +139,7 @@ impl Dialect for Postgres {
     type Held = Held<sqlx::Postgres>;
 
     async fn begin(&self, access: Access) -> Result<Self::Held> {
-        self.pools.begin(access, (access != Access::Insert).then_some(BEGIN)).await
+        self.pools.begin(access, BEGIN).await
     }
 
     async fn insert(
@@ -169,7 +169,7 @@ impl Dialect for Postgres {
     }
 
     async fn close(&self) {
-        self.pools.own.close().await;
+        self.pools.close().await;
     }
 }
 

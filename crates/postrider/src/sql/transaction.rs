@@ -28,10 +28,7 @@ where
     async fn get(call: &mut Call) -> Result<Self, Verdict> {
         let State(pool) = State::<Pool<DB>>::get(call).await?;
         let State(inbox) = State::<Inbox>::get(call).await?;
-        let mut transaction = pool.begin().await.map_err(|error| match error {
-            sqlx::Error::PoolTimedOut | sqlx::Error::Io(_) => call.put_off(&error),
-            error => call.fail(error),
-        })?;
+        let mut transaction = pool.begin().await.map_err(|error| call.put_off(&error))?;
         let handler = call.handler.as_deref().unwrap_or_default();
         let is_new = inbox.admit_for(handler, &call.delivery, &mut *transaction).await;
         let is_new = is_new.map_err(|error| match error.kind() {
@@ -42,7 +39,7 @@ where
             return Err(Verdict::Done);
         }
         let marked = sqlx::raw_sql("SAVEPOINT postrider_handler").execute(&mut *transaction).await;
-        marked.map_err(|error| call.fail(error))?;
+        marked.map_err(|error| call.put_off(&error))?;
         let shared = Arc::new(Mutex::new(transaction));
         let lent = Self(shared.clone().lock_owned().await);
         call.commit = Some(Box::pin(async move {

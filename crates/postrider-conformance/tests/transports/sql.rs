@@ -118,7 +118,7 @@ macro_rules! with_pool {
                 run(&pool, &postrider::sql::migrations(&url, 0).unwrap()).await;
                 assert_eq!(postrider::sql::migrations(&url, 1).unwrap(), "");
                 postrider::connect(&url).await.unwrap().publish(&job(1)).await.unwrap();
-                assert_eq!(number(&pool, &format!("SELECT count(*) FROM {}_messages", fx.namespace)).await, 1);
+                assert_eq!(number(&pool, &format!("SELECT count(*) FROM {}_messages WHERE _state = 2", fx.namespace)).await, 1);
                 run(&pool, &format!("INSERT INTO {}_schema VALUES (99)", fx.namespace)).await;
                 assert!(postrider::connect(&url).await.unwrap_err().to_string().contains("version 99"));
             }
@@ -244,7 +244,9 @@ macro_rules! with_pool {
 
             /// For the databases on which others can write while a transaction is open.
             #[allow(dead_code, reason = "SQLite has one writer")]
-            pub async fn open_transactions(fx: Fixture, delay: Duration) {
+            pub async fn open_transactions(mut fx: Fixture, delay: Duration) {
+                // In tables of its own, the locked key is next to the rows that have none.
+                fx.bus = postrider::connect(format!("{}&table_prefix={}_", fx.url, fx.namespace)).await.unwrap();
                 let (pool, (consumer, seen)) = (pool(&fx.url).await, recorder::<Job>());
                 fx.bus.publish(&Rebuild).delay(delay).await.unwrap();
                 let mut transaction = pool.begin().await.unwrap();
@@ -277,6 +279,11 @@ macro_rules! with_pool {
 
             pub async fn cancelled_publishes(fx: Fixture) {
                 let pool: Pool<$database> = PoolOptions::new().max_connections(1).connect(server_url(&fx.url)).await.unwrap();
+                if fx.url.starts_with("mysql") {
+                    // sqlx cannot recover there from any query that is dropped while it is prepared.
+                    let mut transaction = pool.begin().await.unwrap();
+                    fx.bus.publish_all(&jobs(0..3)).in_transaction(&mut transaction).await.unwrap();
+                }
                 for polls in 0..30_i64 {
                     let mut transaction = pool.begin().await.unwrap();
                     let mut publish = Box::pin(fx.bus.publish_all(&jobs(0..3)).in_transaction(&mut transaction));

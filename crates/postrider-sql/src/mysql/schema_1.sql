@@ -15,6 +15,11 @@ CREATE TABLE IF NOT EXISTS {$messages} (
     INDEX place (_queue, _state, _position)
 ) ENGINE = InnoDB;
 
+-- A lock on a key also locks the gap below it. This lowest key keeps such locks from the place
+-- where every message without a key is inserted.
+INSERT IGNORE INTO {$messages} (_id, _queue, _state, _position, _rank, _size, _unique, _envelope)
+VALUES (-1, '', 0, 0, 0, 0, x'00000000000000000000000000000000', '');
+
 CREATE TABLE IF NOT EXISTS {$leases} (
     id BIGINT PRIMARY KEY,
     queue VARBINARY(191) NOT NULL,

@@ -295,7 +295,7 @@ macro_rules! with_pool {
                     .await;
                     drop(publish);
                     drop(transaction);
-                    let answer: i64 = sqlx::query_scalar(AssertSqlSafe(format!("SELECT count(*) + {polls}"))).fetch_one(&pool).await.unwrap();
+                    let answer = number(&pool, &format!("SELECT count(*) + {polls}")).await;
                     assert_eq!(answer, polls + 1);
                 }
                 assert_eq!(fx.counts("jobs").await.ready, 0);

@@ -110,17 +110,18 @@ async fn exchange(bus: &Bus, publish: Publish, timeout: Duration) -> Result<Enve
             "a request cannot go through an outbox, whose bus would never get the reply",
         ));
     }
-    let mut was_sent = false;
+    let (started, mut was_sent) = (bus.transport().now(), false);
     let exchanging = async {
         let own_id = publish
             .drafts
             .iter()
             .flatten()
             .find_map(|draft| draft.outgoing.envelope.properties.message_id.clone());
-        let id =
-            own_id.filter(|id| !id.is_empty()).unwrap_or_else(|| new_id(bus.transport().now()));
+        let id = own_id.filter(|id| !id.is_empty()).unwrap_or_else(|| new_id(started));
         let mut ticket = bus.shared.callers.enter(bus, id.clone()).await?;
-        let publish = publish.stamp(|Envelope { properties, .. }| {
+        let publish = publish.stamp(|Envelope { properties, enqueued_at, .. }| {
+            // It expires when the caller gives up, however long the reply queue took to open.
+            *enqueued_at = started;
             properties.message_id = Some(id.clone());
             properties.correlation_id.get_or_insert_with(|| id.clone());
             properties.reply_to = Some(ticket.address.clone());

@@ -80,7 +80,7 @@ impl Changes<'_> {
                 };
                 let mut entry = Vec::new();
                 envelope.iter().for_each(|envelope| {
-                    keys::write_entry(envelope, kind == "delay", None, &mut entry)
+                    keys::write_entry(envelope, kind == "delay", None, &mut entry);
                 });
                 call.arg(index + 1).arg(kind).arg(number).arg(&entry[..]);
             }

@@ -1,5 +1,7 @@
 //! The names of keys, and the form of what is in them.
 
+use std::ops::Range;
+
 use bytes::Buf;
 use postrider_core::transport::Namespace;
 use postrider_core::{Bytes, Envelope, Fingerprint, Uuid};
@@ -14,11 +16,14 @@ const LOST: &[u8] = b"\0lost";
 /// Starts a delayed entry, and is followed by a digit for the rank and 16 bytes that make it unique.
 const DUE: &[u8] = b"\0due";
 
-/// Starts a unique message's entry. Its fingerprint follows, and then what its key holds: 15 digits
-/// for when it expires, and 8 bytes that tell it from an equal message.
+/// Starts a unique message's entry, and is followed by its fingerprint.
 const ONE: &[u8] = b"\0one";
-const ONE_BYTES: usize = ONE.len() + 16 + 15 + 8;
-const NEVER: u64 = 999_999_999_999_999;
+
+/// The same for one that expires. What its key holds follows too: 15 digits for when, and 8 bytes
+/// that tell it from an equal message.
+const TTL: &[u8] = b"\0ttl";
+const HOLDER_BYTES: usize = 15 + 8;
+const LATEST: u64 = 999_999_999_999_999;
 
 pub fn bindings(namespace: &Namespace) -> String {
     format!("postrider:{VERSION}:bindings:{}", namespace.qualify(""))
@@ -55,37 +60,46 @@ impl QueueKeys {
     }
 }
 
-/// Appends the entry for an envelope: for a list, or for the sorted set if it `is_delayed`.
+/// Appends the entry for an envelope: for a list, or for the sorted set if it `is_delayed`. Returns
+/// where in the buffer its holder is.
 pub fn write_entry(
     envelope: &Envelope,
     is_delayed: bool,
     unique: Option<Fingerprint>,
     buffer: &mut Vec<u8>,
-) {
+) -> Range<usize> {
     if is_delayed {
         buffer.extend_from_slice(DUE);
         buffer.push(b'0' + envelope.rank());
         // These ids rise, so messages that fall due together keep their order.
         buffer.extend_from_slice(Uuid::now_v7().as_bytes());
     }
-    if let Some(Fingerprint(key)) = unique {
-        let until = envelope.expires_at().map_or(NEVER, |until| until.0.min(NEVER));
-        buffer.extend(ONE.iter().chain(&key));
-        buffer.extend((0..15).rev().map(|place| b'0' + (until / 10_u64.pow(place) % 10) as u8));
-        buffer.extend(fastrand::u64(..).to_be_bytes());
+    let mut holder = 0..0;
+    match (unique, envelope.expires_at()) {
+        (None, _) => {}
+        (Some(Fingerprint(key)), None) => buffer.extend(ONE.iter().chain(&key)),
+        (Some(Fingerprint(key)), Some(until)) => {
+            buffer.extend(TTL.iter().chain(&key));
+            holder = buffer.len()..buffer.len() + HOLDER_BYTES;
+            buffer.extend(format!("{:015}", until.0.min(LATEST)).bytes());
+            buffer.extend(fastrand::u64(..).to_be_bytes());
+        }
     }
     envelope.write_to(buffer);
+    holder
 }
 
 /// How often a list's entry was lost, and its envelope's bytes.
 pub fn read_entry(entry: Vec<u8>) -> (u32, Bytes) {
-    let (lost, mut start) = match entry.strip_prefix(LOST) {
+    let key_end = ONE.len() + size_of::<Fingerprint>();
+    let (lost, start) = match entry.strip_prefix(LOST) {
         Some(&[lost, ..]) => (lost.into(), LOST.len() + 1),
+        _ if entry.starts_with(ONE) && entry.len() > key_end => (0, key_end),
+        _ if entry.starts_with(TTL) && entry.len() > key_end + HOLDER_BYTES => {
+            (0, key_end + HOLDER_BYTES)
+        }
         _ => (0, 0),
     };
-    if entry[start..].starts_with(ONE) && entry.len() > start + ONE_BYTES {
-        start += ONE_BYTES;
-    }
     let mut entry = Bytes::from(entry);
     entry.advance(start);
     (lost, entry)

@@ -53,7 +53,8 @@ struct Load<'a> {
     results: Vec<Result<Published>>,
     /// How many copies of each message there are, less those that were skipped.
     copies: Vec<usize>,
-    has_unique: bool,
+    /// Each message's key and where its holder is. They are empty if it is not unique.
+    keys: Vec<(&'a [u8], Range<usize>)>,
 }
 
 pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<Published>>> {
@@ -134,13 +135,14 @@ impl<'a> Load<'a> {
             groups: Groups::new(),
             results: Vec::new(),
             copies: Vec::new(),
-            has_unique: false,
+            keys: Vec::new(),
         };
         let (mut copies, mut bytes) = (0, 0);
         for (index, message) in messages.iter().enumerate() {
             let (start, delay) = (load.buffer.len(), UnixMillis::count(message.delay));
-            keys::write_entry(&message.envelope, delay > 0, message.unique, &mut load.buffer);
-            load.has_unique |= message.unique.is_some();
+            let holder =
+                keys::write_entry(&message.envelope, delay > 0, message.unique, &mut load.buffer);
+            load.keys.push((message.unique.as_ref().map_or(&[], |key| &key.0), holder));
             load.entries.push(start..load.buffer.len());
             let queues = router.queues(message.way());
             load.results.push(if queues.is_empty() {
@@ -229,13 +231,21 @@ impl<'a> Load<'a> {
         call.arg(version.map_or("", String::as_str)).arg(UnixMillis::now().0);
         for (((_, _, delay), indices), queue) in groups.iter().zip(&queues) {
             let entries = indices.iter().map(|index| &self.buffer[self.entries[*index].clone()]);
+            let keys = indices.iter().map(|index| &self.keys[*index]);
+            let has_unique = keys.clone().any(|(key, _)| !key.is_empty());
+            let has_holders = keys.clone().any(|(_, holder)| !holder.is_empty());
             call.arg(&queue.prefix)
                 .arg(delay)
                 .arg(entries.clone().map(<[u8]>::len).max())
-                .arg(self.has_unique)
+                .arg(u8::from(has_unique) + u8::from(has_holders))
                 .arg(indices.len());
-            for entry in entries {
-                call.arg(entry);
+            let keys = keys.filter(|_| has_unique);
+            let holders = keys
+                .clone()
+                .filter(|_| has_holders)
+                .map(|(_, holder)| &self.buffer[holder.clone()]);
+            for argument in entries.chain(keys.map(|(key, _)| *key)).chain(holders) {
+                call.arg(argument);
             }
         }
         let tag = queues.first().map_or("", |queue| &queue.prefix);

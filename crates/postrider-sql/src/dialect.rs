@@ -116,6 +116,10 @@ pub struct Syntax {
     pub short_locks: Option<&'static str>,
     /// The most rows that are inserted by one statement which commits by itself.
     pub rows_without_transaction: usize,
+    /// Whether unique keys are indexed by their [start](crate::unique::start) alone.
+    pub indexes_key_starts: bool,
+    /// Whether a list of keys can be bound as one value.
+    pub has_arrays: bool,
     pub has_schemas: bool,
     pub has_partial_indexes: bool,
     pub has_transactional_ddl: bool,
@@ -124,9 +128,9 @@ pub struct Syntax {
 }
 
 /// Implements `Connection` and `Row` for a sqlx driver. `$convert` converts its errors, and
-/// `$ids` binds a list of ids.
+/// `$ids` and `$keys` bind lists.
 macro_rules! driver {
-    ($database:ty, $connection:ty, $row:ty, $convert:path, persistent: $persistent:literal, ids: $ids:expr) => {
+    ($database:ty, $connection:ty, $row:ty, $convert:path, persistent: $persistent:literal, ids: $ids:expr, keys: $keys:expr) => {
         const _: () = {
             use postrider_core::{ColumnKind, Result, Value};
             use sqlx::Database;
@@ -144,6 +148,7 @@ macro_rules! driver {
                     Argument::Bytes(bytes) => query.bind(bytes),
                     Argument::NoBytes => query.bind(None::<&[u8]>),
                     Argument::Ids(ids) => query.bind($ids(ids)),
+                    Argument::Keys(keys) => query.bind($keys(keys)),
                     Argument::Cell(_, Value::Integer(number)) => query.bind(*number),
                     Argument::Cell(_, Value::Float(number)) => query.bind(*number),
                     Argument::Cell(_, Value::Bool(yes)) => query.bind(*yes),

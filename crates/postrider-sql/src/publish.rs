@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use postrider_core::transport::{Outgoing, Published, Router};
-use postrider_core::{Destination, Error, ErrorKind, Result, Route};
+use postrider_core::{Destination, Error, ErrorKind, Fingerprint, Result, Route};
 
 use crate::dialect::{Access, Connection, Dialect, Row};
 use crate::rows::{MAX_BYTES, Placed, Stored};
@@ -93,13 +93,16 @@ impl Accepted {
         let targets: Vec<_> = self.0.iter().map(|(route, _)| router.queues(route)).collect();
         let mut qualified = HashMap::new();
         for queue in targets.iter().flatten() {
-            qualified.entry(*queue).or_insert_with(|| store.tables.namespace.qualify(queue));
+            qualified.entry(*queue).or_insert_with(|| {
+                let stored = store.tables.namespace.qualify(queue);
+                (Fingerprint::of(stored.as_bytes()), stored)
+            });
         }
         let mut rows = Vec::with_capacity(self.0.len());
         for ((_, message), queues) in self.0.iter().zip(&targets) {
             rows.extend(queues.iter().map(|queue| {
-                let queue = &qualified[queue];
-                Placed { queue, message, key: message.unique.map(|unique| unique.in_queue(queue)) }
+                let (mask, queue) = &qualified[queue];
+                Placed { queue, message, key: message.unique.map(|unique| unique.masked(*mask)) }
             }));
         }
         let mut inserted = unique::insert(store, connection, &rows).await?.into_iter();
@@ -107,7 +110,7 @@ impl Accepted {
             let is_stored = inserted.by_ref().take(queues.len()).max()?;
             Some(if is_stored { Published::Stored } else { Published::Duplicate })
         });
-        Ok((routed.collect(), qualified.into_values().collect()))
+        Ok((routed.collect(), qualified.into_values().map(|(_, queue)| queue).collect()))
     }
 }
 

@@ -2,12 +2,12 @@
 //!
 //! In a template, `?1` is an argument, `{$messages}` a table, `{#name}` a name that only gets the
 //! prefix, and `{now}` one of the dialect's fragments. `{ready}` is the position of a
-//! row that is ready. A list of ids is preceded by its own `IN`.
+//! row that is ready. A list of ids or keys is preceded by its own `IN`.
 
 use std::fmt::Write;
 
 use postrider_core::transport::{Address, Namespace};
-use postrider_core::{ColumnKind, Error, Result, Value};
+use postrider_core::{ColumnKind, Error, Fingerprint, Result, Value};
 
 use crate::dialect::Syntax;
 use crate::rows::READY_AT;
@@ -20,6 +20,7 @@ pub enum Argument<'a> {
     Bytes(&'a [u8]),
     NoBytes,
     Ids(&'a [i64]),
+    Keys(&'a [Fingerprint]),
     Cell(ColumnKind, &'a Value),
 }
 
@@ -115,6 +116,13 @@ impl<'a> Query<'a> {
                 let list = format!("{ids:?}");
                 self.text("IN (").text(list.trim_matches(['[', ']'])).text(")")
             }
+            (Argument::Keys(_), _) if syntax.has_arrays => {
+                self.text("= ANY(").parameter(argument).text(")")
+            }
+            (Argument::Keys(keys), _) => self
+                .text("IN (")
+                .each(",", keys, |query, key| _ = query.parameter(Argument::Bytes(&key.0)))
+                .text(")"),
             (Argument::Cell(kind, _), _) if syntax.casts.contains(&kind) => self
                 .text("CAST(")
                 .parameter(argument)

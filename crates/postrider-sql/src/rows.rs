@@ -18,6 +18,7 @@ use postrider_core::{Cell, ColumnSpec, Envelope, Fingerprint, Result, Value};
 use crate::dialect::{Connection, Dialect};
 use crate::query::{Argument, Query, Tables};
 use crate::store::{Store, millis};
+use crate::unique;
 
 /// It is as wide as a time and as a lease's id. SQLite then changes a row's state in place, where it
 /// would otherwise write the whole envelope again.
@@ -112,11 +113,14 @@ pub async fn insert<D: Dialect>(
     let mut columns = BTreeMap::new();
     columns.extend(cells.map(|cell| (&*cell.column.name, &cell.column)));
     let has_keys = rows.iter().any(|row| row.key.is_some());
+    let key_columns =
+        [true, rows.iter().any(|row| row.message.until < i64::MAX), D::SYNTAX.indexes_key_starts]
+            .map(|is_needed| is_needed && has_keys);
     // Order counts only within a queue and a rank, and what is claimed together should share pages.
     let mut rows = rows.to_vec();
     rows.sort_by_key(|row| (row.queue, row.message.rank));
     let insertion =
-        Insertion { rows: &rows, columns: columns.into_values().collect(), now, has_keys };
+        Insertion { rows: &rows, columns: columns.into_values().collect(), now, key_columns };
     D::insert(&store.tables, connection, insertion).await
 }
 
@@ -135,14 +139,17 @@ pub struct Insertion<'a> {
     /// The dequeue columns that any of them has.
     pub columns: Vec<&'a ColumnSpec>,
     now: i64,
-    has_keys: bool,
+    /// Which of the columns for a unique key are written.
+    key_columns: [bool; 3],
 }
 
 impl<'a> Insertion<'a> {
     /// Adds the names of the table's columns.
     pub fn names(&self, query: &mut Query) {
         query.text("_queue, _state, _position, _rank, _size, _envelope");
-        query.text(if self.has_keys { ", _unique, _unique_until" } else { "" });
+        for name in self.for_keys(["_unique", "_unique_until", "_unique_start"]) {
+            query.text(", ").text(name);
+        }
         for column in &self.columns {
             query.text(", ").name(&column.name);
         }
@@ -154,6 +161,7 @@ impl<'a> Insertion<'a> {
         let key = [
             key.as_ref().map_or(Argument::NoBytes, |key| Argument::Bytes(&key.0)),
             Argument::Integer(message.until),
+            Argument::Integer(key.map_or(0, unique::start)),
         ];
         let [state, position] = message.place(self.now);
         let numbers = [state, position, message.rank, message.envelope.len() as i64];
@@ -163,8 +171,14 @@ impl<'a> Insertion<'a> {
             .into_iter()
             .chain(numbers.map(Argument::Integer))
             .chain([Argument::Bytes(&message.envelope)])
-            .chain(self.has_keys.then_some(key).into_iter().flatten())
+            .chain(self.for_keys(key))
             .chain(cells)
+    }
+
+    fn for_keys<T>(&self, all: [T; 3]) -> impl Iterator<Item = T> + use<T> {
+        all.into_iter()
+            .zip(self.key_columns)
+            .filter_map(|(one, is_written)| is_written.then_some(one))
     }
 
     pub fn statement(&self, tables: &'a Tables, rows: &'a [Placed<'a>]) -> Query<'a> {

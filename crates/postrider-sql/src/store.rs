@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
@@ -25,6 +26,8 @@ pub struct Store<D> {
     pub router: Mutex<Option<([i64; 2], Arc<Router>)>>,
     /// The columns that are known to exist, each with whether it has an index.
     pub columns: Mutex<HashMap<Text, (ColumnKind, bool)>>,
+    /// How many unique keys in a row no row has had.
+    pub new_keys: AtomicUsize,
     pub pruned_at: Mutex<Option<Instant>>,
     /// Whether a task sweeps the replies, and whether it has to go round again.
     pub is_sweeping: Mutex<(bool, bool)>,

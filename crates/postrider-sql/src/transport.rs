@@ -20,7 +20,7 @@ pub struct SqlTransport<D>(pub Arc<Store<D>>);
 
 impl<D: Dialect> SqlTransport<D> {
     pub async fn open(database: D, tables: Tables) -> Result<Self> {
-        let (bells, outage, router, columns, pruned_at, is_sweeping) = Default::default();
+        let (bells, outage, router, columns, new_keys, pruned_at, is_sweeping) = Default::default();
         let store = Arc::new(Store {
             database,
             tables,
@@ -28,6 +28,7 @@ impl<D: Dialect> SqlTransport<D> {
             outage,
             router,
             columns,
+            new_keys,
             pruned_at,
             is_sweeping,
         });

@@ -4,11 +4,13 @@
 //! Since the key is in the row, none can be left behind.
 
 use std::collections::HashSet;
+use std::sync::atomic::Ordering;
 
 use postrider_core::{Fingerprint, Result, UnixMillis};
 
 use crate::dialect::{Connection, Dialect, Row};
-use crate::query::{Argument, Query};
+use crate::query::Argument::{Ids, Integer, Keys};
+use crate::query::Query;
 use crate::rows::{self, Placed};
 use crate::store::Store;
 
@@ -19,6 +21,10 @@ const TAKEN: &str = "another transaction has stored the same key";
 const ROUNDS: usize = 16;
 
 const KEYS_AT_ONCE: usize = 1024;
+
+/// Once this many keys in a row have been new, the index alone is left to find a duplicate. It does
+/// so by an error, which the server logs.
+const TRUST_AFTER: usize = 4096;
 
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub fn taken(cause: &str) -> postrider_core::Error {
@@ -35,25 +41,36 @@ pub async fn insert<D: Dialect>(
     if keys.is_empty() {
         return rows::insert(store, connection, rows).await.map(|()| vec![true; rows.len()]);
     }
-    connection.command("SAVEPOINT postrider_unique").await?;
+    // Where one writer locks out the others, there is no race to lose.
+    let can_race = D::SYNTAX.write_lock.is_none();
+    if can_race {
+        connection.command("SAVEPOINT postrider_unique").await?;
+    }
     let mut round = 0;
     loop {
         // On MySQL, locking a key that is not there locks a gap, and two publishers would deadlock.
         let found = match round {
-            0 => holders(store, connection, &keys, "")
+            0 if can_race && store.new_keys.load(Ordering::Relaxed) >= TRUST_AFTER => Vec::new(),
+            0 if can_race => holders(store, connection, &keys, "")
                 .await?
                 .into_iter()
                 .map(|(key, _)| key)
                 .collect(),
             _ => keys.clone(),
         };
+        match found.is_empty() {
+            true => _ = store.new_keys.fetch_add(keys.len(), Ordering::Relaxed),
+            false => store.new_keys.store(0, Ordering::Relaxed),
+        }
         let mut taken = lock(store, connection, &found).await?;
+        taken.reserve(keys.len());
         let is_new: Vec<_> =
             rows.iter().map(|row| row.key.is_none_or(|key| taken.insert(key))).collect();
         let new: Vec<_> =
             rows.iter().zip(&is_new).filter_map(|(row, is_new)| is_new.then_some(*row)).collect();
         round += 1;
         match rows::insert(store, connection, &new).await {
+            Ok(()) if !can_race => return Ok(is_new),
             Ok(()) => {
                 return connection
                     .command("RELEASE SAVEPOINT postrider_unique")
@@ -83,12 +100,15 @@ async fn lock<D: Dialect>(
         if until > now { _ = held.insert(key) } else { expired.push(key) }
     }
     for keys in expired.chunks(KEYS_AT_ONCE) {
-        connection.execute(with_keys(store, "UPDATE {$messages} SET _unique = NULL", keys)).await?;
+        let starts = starts(keys);
+        let mut free = with_keys(store, "UPDATE {$messages} SET _unique = NULL", keys, &starts);
+        free.add("AND _unique_until <= ?1", &[Integer(now)]);
+        connection.execute(free).await?;
     }
     Ok(held)
 }
 
-/// The keys that some row has, each with when its message expires.
+/// The keys that some row has, and any that start alike, each with when its message expires.
 async fn holders<D: Dialect>(
     store: &Store<D>,
     connection: &mut D::Connection,
@@ -97,8 +117,11 @@ async fn holders<D: Dialect>(
 ) -> Result<Vec<(Fingerprint, i64)>> {
     let mut found = Vec::new();
     for keys in keys.chunks(KEYS_AT_ONCE) {
-        let mut query =
-            with_keys(store, "SELECT _unique, _unique_until FROM {$messages} {by_key}", keys);
+        let (find, starts) = (
+            "SELECT _unique, coalesce(_unique_until, 9223372036854775807) FROM {$messages} {by_key}",
+            starts(keys),
+        );
+        let mut query = with_keys(store, find, keys, &starts);
         query.add(lock, &[]);
         for row in connection.fetch(query).await? {
             found
@@ -108,13 +131,29 @@ async fn holders<D: Dialect>(
     Ok(found)
 }
 
+/// A key's first four bytes.
+pub fn start(Fingerprint([a, b, c, d, ..]): Fingerprint) -> i64 {
+    i32::from_be_bytes([a, b, c, d]).into()
+}
+
+/// In order, they are quicker to look up.
+fn starts(keys: &[Fingerprint]) -> Vec<i64> {
+    let mut starts: Vec<_> = keys.iter().copied().map(start).collect();
+    starts.sort_unstable();
+    starts
+}
+
 fn with_keys<'a, D: Dialect>(
     store: &'a Store<D>,
     statement: &str,
     keys: &'a [Fingerprint],
+    starts: &'a [i64],
 ) -> Query<'a> {
     let mut query = store.query(statement, &[]);
-    query.text(" WHERE _unique IS NOT NULL AND _unique IN (");
-    query.each(",", keys, |query, key| _ = query.bind(Argument::Bytes(&key.0))).text(") ");
+    query.text(" WHERE _unique IS NOT NULL AND ");
+    match D::SYNTAX.indexes_key_starts {
+        true => query.add("_unique_start ?1 ", &[Ids(starts)]),
+        false => query.add("_unique ?1 ", &[Keys(keys)]),
+    };
     query
 }

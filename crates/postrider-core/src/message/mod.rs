@@ -1,4 +1,5 @@
 pub(crate) mod body;
+mod canonical;
 mod fingerprint;
 mod finite;
 mod json;

@@ -25,19 +25,12 @@ local function sliced(command, key, values, first, last)
   return reply
 end
 
--- The key and the holder in a unique message's entry, which starts after `skip` bytes.
-local function uniqueness(entry, skip)
-  if entry:byte(skip + 1) == 0 and entry:sub(skip + 1, skip + 4) == '\0one' then
-    return entry:sub(skip + 5, skip + 20), entry:sub(skip + 21, skip + 43)
-  end
-end
-
--- The value of each field, or false.
-local function values_of(key, fields)
-  local values = {}
-  for from = 1, #fields, 1000 do
-    for index, value in ipairs(redis.call('HMGET', key, unpack(fields, from, math.min(from + 999, #fields)))) do
-      values[from + index - 1] = value
+-- The value of each of these fields, or false.
+local function values_of(key, fields, first, last)
+  local values = first <= last and redis.call('HMGET', key, unpack(fields, first, math.min(first + 999, last))) or {}
+  for from = first + 1000, last, 1000 do
+    for _, value in ipairs(values_of(key, fields, from, math.min(from + 999, last))) do
+      values[#values + 1] = value
     end
   end
   return values

@@ -65,9 +65,14 @@ local function claim_key(claim)
   return CHANNEL .. ':claim:' .. claim
 end
 
--- Returns the list that the claim came from, and its entries.
+-- Returns the list that the claim came from, and its entries, which are unique no longer.
 local function load_claim(claim)
-  return tonumber(redis.call('HGET', HELD, claim)), redis.call('LRANGE', claim_key(claim), 0, -1)
+  local entries, prefixes = redis.call('LRANGE', claim_key(claim), 0, -1), { ['\0one'] = 20, ['\0ttl'] = 43 }
+  for index, entry in ipairs(entries) do
+    local prefix = prefixes[entry:sub(1, 4)]
+    entries[index] = prefix and #entry > prefix and entry:sub(prefix + 1) or entry
+  end
+  return tonumber(redis.call('HGET', HELD, claim)), entries
 end
 
 local function drop_claim(claim)

@@ -30,14 +30,20 @@ local function promote_due()
   end
 end
 
--- A key is freed by its holder alone: another message may have taken it since.
+-- Another message can have taken the key of one that expires, so that is freed by its holder alone.
 local function free_keys(entries)
-  local keys, holders, freed = {}, {}, {}
-  for _, entry in ipairs(entries) do
-    local unique, holder = uniqueness(entry, 0)
-    keys[#keys + 1], holders[#holders + 1] = unique, holder
+  local freed, count, keys, holders, match = {}, 0, {}, {}, string.match
+  for index = 1, #entries do
+    local entry = entries[index]
+    local key = match(entry, '^%zone(................)')
+    if key then
+      count = count + 1
+      freed[count] = key
+    elseif match(entry, '^%zttl') then
+      keys[#keys + 1], holders[#holders + 1] = entry:sub(5, 20), entry:sub(21, 43)
+    end
   end
-  for index, holder in ipairs(values_of(UNIQUE, keys)) do
+  for index, holder in ipairs(values_of(UNIQUE, keys, 1, #keys)) do
     freed[#freed + 1] = holder == holders[index] and keys[index] or nil
   end
   sliced('HDEL', UNIQUE, freed, 1, #freed)

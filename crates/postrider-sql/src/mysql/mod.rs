@@ -57,6 +57,8 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: None,
     short_locks: None,
     rows_without_transaction: crate::rows::FEW_ROWS,
+    indexes_key_starts: false,
+    has_arrays: false,
     has_schemas: false,
     has_partial_indexes: false,
     has_transactional_ddl: false,
@@ -79,8 +81,8 @@ const SERVER: Server<sqlx::MySql> = Server {
     convert,
 };
 
-// Ids are spelled out, so none is ever bound.
-driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: true, ids: |_| 0);
+// Lists are spelled out, so none is ever bound.
+driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: true, ids: |_| 0, keys: |_| 0);
 
 pub struct MySql {
     pools: Pools<sqlx::MySql>,

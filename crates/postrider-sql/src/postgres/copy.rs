@@ -100,7 +100,7 @@ fn write(buffer: &mut Vec<u8>, value: Argument) -> Result<(), BoxError> {
             }
             _ => field(text.as_bytes()),
         },
-        Argument::Cell(..) | Argument::NoBytes | Argument::Ids(_) => {
+        Argument::Cell(..) | Argument::NoBytes | Argument::Ids(_) | Argument::Keys(_) => {
             buffer.extend((-1_i32).to_be_bytes())
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use postrider_core::transport::{Address, Transport};
-use postrider_core::{ColumnKind, Error, ErrorKind, Result};
+use postrider_core::{ColumnKind, Error, ErrorKind, Fingerprint, Result};
 use sqlx::postgres::{PgConnectOptions, PgRow, PgSslMode};
 use sqlx::{PgConnection, PgPool};
 
@@ -58,6 +58,8 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: None,
     short_locks: Some("SET LOCAL lock_timeout = '1s'"),
     rows_without_transaction: usize::MAX,
+    indexes_key_starts: false,
+    has_arrays: true,
     has_schemas: true,
     has_partial_indexes: true,
     has_transactional_ddl: true,
@@ -77,7 +79,7 @@ const SERVER: Server<sqlx::Postgres> = Server {
     convert,
 };
 
-driver!(sqlx::Postgres, PgConnection, PgRow, convert, persistent: false, ids: std::convert::identity);
+driver!(sqlx::Postgres, PgConnection, PgRow, convert, persistent: false, ids: std::convert::identity, keys: as_array);
 
 pub struct Postgres {
     pools: Pools<sqlx::Postgres>,
@@ -171,6 +173,10 @@ impl Dialect for Postgres {
     async fn close(&self) {
         self.pools.close().await;
     }
+}
+
+fn as_array(keys: &[Fingerprint]) -> Vec<[u8; 16]> {
+    keys.iter().map(|key| key.0).collect()
 }
 
 fn convert(error: sqlx::Error) -> Error {

@@ -10,11 +10,13 @@ CREATE TABLE {$messages} (
     _lost INTEGER NOT NULL DEFAULT 0,
     _size INTEGER NOT NULL,
     _unique BLOB,
+    _unique_start INTEGER,
     _unique_until INTEGER,
     _envelope BLOB NOT NULL
 );
 CREATE INDEX {#messages_place} ON {$messages} (_queue, _state, _position);
-CREATE UNIQUE INDEX {#messages_unique} ON {$messages} (_unique) WHERE _unique IS NOT NULL;
+-- Each commit rewrites pages all over this index, so it is kept small. One writer has no races.
+CREATE INDEX {#messages_unique} ON {$messages} (_unique_start) WHERE _unique IS NOT NULL;
 
 CREATE TABLE {$leases} (id INTEGER PRIMARY KEY, queue TEXT NOT NULL, expires_at INTEGER NOT NULL);
 CREATE INDEX {#leases_queue} ON {$leases} (queue);

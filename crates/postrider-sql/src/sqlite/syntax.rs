@@ -34,6 +34,8 @@ pub const SYNTAX: Syntax = Syntax {
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
     short_locks: None,
     rows_without_transaction: 0,
+    indexes_key_starts: true,
+    has_arrays: false,
     has_schemas: false,
     has_partial_indexes: true,
     has_transactional_ddl: true,
@@ -41,7 +43,7 @@ pub const SYNTAX: Syntax = Syntax {
 };
 
 // A slice of integers prints as a JSON array.
-driver!(sqlx::Sqlite, SqliteConnection, SqliteRow, convert, persistent: true, ids: |ids: &[i64]| format!("{ids:?}"));
+driver!(sqlx::Sqlite, SqliteConnection, SqliteRow, convert, persistent: true, ids: |ids: &[i64]| format!("{ids:?}"), keys: |_| 0);
 
 pub fn convert(error: sqlx::Error) -> Error {
     let Some(failure) = error.as_database_error() else {

@@ -19,18 +19,25 @@ fn a_fingerprint_is_as_the_manual_describes_it() {
         #[message(ignore_hash)]
         note: u8,
         customer: String,
+        count: i16,
         #[header]
         tenant: u8,
         #[header]
         absent: Option<u8>,
     }
     let rates = HashMap::from([('b', vec![]), ('a', vec![1.5])]);
-    let found =
-        fingerprint(&Report { rates, note: 1, customer: "a\"é".into(), tenant: 7, absent: None });
-    assert_eq!(u128::from_be_bytes(found.0), 0xa7248a012577a4b3f4bcdc36914ecc79);
+    let found = fingerprint(&Report {
+        rates,
+        note: 1,
+        count: -300,
+        customer: "a\"é".into(),
+        tenant: 7,
+        absent: None,
+    });
+    assert_eq!(u128::from_be_bytes(found.0), 0x6d48f63d53442555274226af2b096973);
     assert_eq!(
-        u128::from_be_bytes(found.in_queue("reports").0),
-        0xb690b09ce242c5264138f82b3e60441b
+        u128::from_be_bytes(found.masked(Fingerprint::of(b"reports")).0),
+        0xba00236b17d88ac78dba4daca099d689
     );
 }
 

@@ -14,6 +14,8 @@ pub struct Broker {
     pub settings: Arc<Settings>,
     pub control: Arc<Link>,
     pub publisher: Arc<Link>,
+    /// How many messages belong in each queue that is being looked at, and so seems to have fewer.
+    pub looked_at: Mutex<HashMap<String, u64>>,
     /// By heartbeat, which is what a lease is here.
     consumers: Mutex<HashMap<u16, Arc<Link>>>,
 }
@@ -23,7 +25,13 @@ impl Broker {
         let settings = Arc::new(settings);
         let link = |role| Link::new(settings.clone(), role, settings.heartbeat);
         let (control, publisher) = (link(Role::Control), link(Role::Publisher));
-        Self { settings, control, publisher, consumers: Mutex::default() }
+        Self {
+            settings,
+            control,
+            publisher,
+            looked_at: Mutex::default(),
+            consumers: Mutex::default(),
+        }
     }
 
     pub fn consumer(&self, lease: Duration) -> Arc<Link> {

@@ -26,7 +26,7 @@ pub const TOP_LEVEL: u32 = 27;
 const DUE: &str = "postrider.delay.due";
 const TO_QUEUE: &str = "postrider.delay.queue";
 /// Keeps what has no way on any more. Unroutable, it would block the last level for everyone.
-const UNROUTED: &str = "postrider.delay.unrouted";
+pub const UNROUTED: &str = "postrider.delay.unrouted";
 
 /// A quorum queue lets high priorities overtake low ones, and would make those late. So each of
 /// its two classes has levels of its own.
@@ -54,6 +54,11 @@ fn name(class: Class, level: u32) -> String {
     format!("postrider.delay.{class}{level:02}")
 }
 
+/// Where a queue's delayed messages are just before they reach it.
+pub fn last_hop(queue: &str) -> String {
+    format!("postrider.due.{queue}")
+}
+
 fn bit(level: u32) -> String {
     format!("{}{level:02}", header::DELAY)
 }
@@ -78,7 +83,7 @@ impl Declarer<'_> {
     /// Each destination has a last queue of its own. One that is full or missing then holds up its
     /// own messages there, where in a shared level it would block everyone's.
     pub async fn delay_to_queue(&mut self, queue: &str) -> Result<()> {
-        let last = format!("postrider.due.{queue}");
+        let last = last_hop(queue);
         self.waiting_room(&last, 1, "").await?;
         self.bind_queue(TO_QUEUE, &last, queue, table([])).await
     }

@@ -77,6 +77,13 @@ impl Message {
         message
     }
 
+    /// The message for an envelope that goes straight into a queue, whatever its route.
+    pub fn stored(envelope: &Envelope) -> Self {
+        let mut outgoing = Outgoing::default();
+        (outgoing.envelope, outgoing.detour) = (envelope.clone(), Some(Box::default()));
+        Self::new(&outgoing)
+    }
+
     /// The message that takes the place of a received one, with the history of `envelope`.
     ///
     /// It is made from what was received, so that another client's headers keep their exact types.

@@ -5,6 +5,9 @@ use lapin::types::ShortString;
 /// A queue that discards what it gets.
 pub const SINK: &str = "postrider.sink";
 
+/// Holds the records of live workers, until they expire.
+pub const WORKERS: &str = "postrider.workers";
+
 /// Where the dead letters of a queue are kept.
 pub fn dead(queue: &str) -> String {
     format!("postrider.dead.{queue}")
@@ -13,6 +16,16 @@ pub fn dead(queue: &str) -> String {
 /// A queue's suspect lane.
 pub fn suspects(queue: &str) -> String {
     format!("postrider.suspect.{queue}")
+}
+
+/// A queue is paused while this one holds a message.
+pub fn pause(queue: &str) -> String {
+    format!("postrider.pause.{queue}")
+}
+
+/// Its consumer is the one who may look at a queue. That may be one of ours, whose name is long.
+pub fn turn(queue: &str) -> String {
+    format!("postrider.turn.{}", queue.trim_start_matches("postrider."))
 }
 
 /// An exchange with the patterns that workers have bound on `exchange`, all leading to the sink.

@@ -66,6 +66,22 @@ impl<'a> Dispatch<'a> {
         places.into_iter().map(fate).collect()
     }
 
+    /// Puts the messages in the queue that `need` names. After an error, some may be there.
+    pub async fn store(mut self, need: Need, queue: String, messages: Vec<Message>) -> Result<()> {
+        let mut parcels = Vec::with_capacity(messages.len());
+        for message in messages {
+            parcels.push(
+                self.pack_for_queue(need.clone(), queue.clone(), message, Duration::ZERO).await?,
+            );
+        }
+        let fates = send(&self.live, parcels).await;
+        let is_partial = fates.iter().any(Result::is_ok);
+        let stored = fates
+            .into_iter()
+            .try_for_each(|fate| if fate? == Fate::Stored { Ok(()) } else { Err(self.vanished()) });
+        stored.map_err(|error| if is_partial { error.with_unknown_outcome() } else { error })
+    }
+
     /// The error for a message that came back from a queue which was there. The next try declares it.
     pub fn vanished(&self) -> Error {
         self.live.known.lock().clear();

@@ -4,6 +4,7 @@ use postrider_core::transport::{Address, Host, Namespace};
 use postrider_core::{Error, Result};
 use tokio_rustls::TlsConnector;
 
+use crate::admin::management::Endpoint;
 use crate::link::tls;
 
 /// What the URL says.
@@ -21,6 +22,7 @@ pub struct Settings {
     pub heartbeat: u16,
     pub declare: Declare,
     pub queue_type: QueueType,
+    pub management: Option<Endpoint>,
 }
 
 /// How much of what is missing on the broker is created.
@@ -47,6 +49,9 @@ impl Settings {
         let has_identity = files.as_ref().is_some_and(|files| files.identity.is_some());
         let settings = Self {
             external_login: has_identity && server.user.is_none(),
+            management: address
+                .take("management")?
+                .or_else(|| Endpoint::beside(server.hosts.first()?, is_secure)),
             hosts: server.hosts,
             user: server.user.unwrap_or_else(|| "guest".into()),
             password: server.password.unwrap_or_else(|| "guest".into()),

@@ -89,6 +89,7 @@ impl Declarer<'_> {
         self.user_queue(&queue, spec.prioritized).await?;
         self.quorum_queue(&names::dead(&queue), &[]).await?;
         self.quorum_queue(&names::suspects(&queue), &[]).await?;
+        self.quorum_queue(&names::pause(&queue), &[]).await?;
         let is_ahead = self.broker.settings.declare != Declare::Needed;
         for binding in &spec.bindings {
             let exchange = self.broker.qualify(&binding.exchange);
@@ -100,7 +101,7 @@ impl Declarer<'_> {
             if self.may_declare() {
                 self.sink().await?;
                 self.exchange(&mirror, ExchangeKind::Topic, None).await?;
-                self.bind_queue(&mirror, SINK, &binding.pattern, table([])).await?;
+                self.bind_queue(&mirror, SINK, &binding.pattern, on_behalf_of(&queue)).await?;
             }
             if is_ahead {
                 self.delay_to_exchange(&exchange).await?;
@@ -123,6 +124,12 @@ impl Declarer<'_> {
         let passive = QueueDeclareOptions::default().passive();
         let found = self.channel().await?.queue_declare(short(queue), passive, table([])).await;
         Ok(if_found(found)?.map(|queue| queue.message_count().into()))
+    }
+
+    /// Deletes the ready messages of a queue, if there is one. Returns how many.
+    pub async fn purge(&mut self, queue: &str) -> Result<u64> {
+        let purged = self.channel().await?.queue_purge(short(queue), Default::default()).await;
+        Ok(if_found(purged)?.unwrap_or(0).into())
     }
 
     /// Whether the broker might delete the queue when its last consumer is cancelled. It fails for a
@@ -232,7 +239,7 @@ impl Declarer<'_> {
     }
 
     /// A queue that exists is used as it is, unless it is known not to order by priority.
-    async fn user_queue(&mut self, name: &str, prioritized: bool) -> Result<()> {
+    pub async fn user_queue(&mut self, name: &str, prioritized: bool) -> Result<()> {
         let exists = self.depth(name).await?.is_some();
         match (exists, self.may_declare()) {
             (false, false) => return Err(missing("queue", name)),
@@ -313,6 +320,11 @@ impl Declarer<'_> {
         }
         Ok(&self.channel)
     }
+}
+
+/// Makes a mirror's binding this queue's own, so that removing it leaves the others'.
+pub fn on_behalf_of(queue: &str) -> FieldTable {
+    table([("queue", text(queue))])
 }
 
 /// RabbitMQ 4 drops a message after 20 deliveries, and 3.10 reads -1 as a limit of none at all.

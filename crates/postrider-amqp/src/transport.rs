@@ -29,6 +29,7 @@ impl Transport for AmqpTransport {
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
         let mut declarer = self.0.declarer().await?;
         declarer.levels_ahead().await?;
+        declarer.quorum_queue(crate::names::WORKERS, &[]).await?;
         for queue in queues {
             declarer.worker_queue(queue).await?;
         }

@@ -2,6 +2,7 @@
 //!
 //! It keeps time by tokio's clock, so a test can pause that and skip over delays.
 
+mod admin;
 mod journal;
 mod queue;
 mod replies;

@@ -1,9 +1,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use postrider_core::transport::{Lane, Outgoing, QueueCounts};
+use postrider_core::transport::{Lane, MessageState, Outgoing, QueueCounts};
 use postrider_core::{Envelope, Fingerprint, UnixMillis};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -54,7 +55,9 @@ pub struct Queue {
     /// The unique messages that have not been received, each by its number and with its expiry.
     unique: HashMap<Fingerprint, (u64, Option<UnixMillis>)>,
     pub running: u64,
-    pub dead: Vec<Envelope>,
+    /// By their place in the order of arrival.
+    pub dead: BTreeMap<u64, Envelope>,
+    pub is_paused: bool,
 }
 
 impl Queue {
@@ -76,6 +79,28 @@ impl Queue {
 
     pub fn note_received(&mut self, entry: &Entry) {
         self.running += 1;
+        self.free_key(entry);
+    }
+
+    pub fn bury(&mut self, letter: Envelope) {
+        self.arrivals += 1;
+        self.dead.insert(self.arrivals, letter);
+    }
+
+    pub fn purge(&mut self, state: MessageState) -> u64 {
+        let entries: Vec<_> = match state {
+            MessageState::Ready => take(&mut self.ready)
+                .into_values()
+                .chain(take(&mut self.suspects).into_values())
+                .collect(),
+            MessageState::Delayed => take(&mut self.delayed).into_values().collect(),
+            MessageState::Dead => return take(&mut self.dead).len() as u64,
+        };
+        entries.iter().for_each(|entry| self.free_key(entry));
+        entries.len() as u64
+    }
+
+    fn free_key(&mut self, entry: &Entry) {
         let is_holder = |key: &Fingerprint| {
             self.unique.get(key).is_some_and(|(number, _)| *number == entry.number)
         };
@@ -117,6 +142,13 @@ impl Queue {
         self.ready.values().chain(self.suspects.values()).chain(self.delayed.values())
     }
 
+    /// The first of each rank and lane.
+    fn heads(&self) -> impl Iterator<Item = &Entry> {
+        let firsts = (0..=Envelope::TOP_RANK)
+            .filter_map(|rank| self.ready.range((Reverse(rank), 0)..).next());
+        firsts.map(|(_, entry)| entry).chain(self.suspects.values().next())
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.delayed.keys().next().map(|(due, _)| *due)
     }
@@ -127,6 +159,7 @@ impl Queue {
             delayed: Some(self.delayed.len() as u64),
             running: Some(self.running),
             dead: self.dead.len() as u64,
+            oldest: self.heads().map(|entry| entry.envelope.enqueued_at).min(),
         }
     }
 }

@@ -135,7 +135,7 @@ impl Subscription for MemorySubscription {
                     Action::Release => queue.put(entry),
                     Action::Isolate => queue.put(Entry { lane: Lane::Suspect, lost: 0, ..entry }),
                     Action::Retry(envelope, delay) => queue.add(*envelope, delay, None),
-                    Action::DeadLetter(envelope) => queue.dead.push(*envelope),
+                    Action::DeadLetter(envelope) => queue.bury(*envelope),
                 }
             }
         });

@@ -1,14 +1,14 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Admin, Capabilities, Outgoing, Published, QueueCounts, QueueSpec, ReplyQueue, Router,
-    Subscription, Transport,
+    Admin, Binding, Capabilities, Outgoing, Published, QueueSpec, ReplyQueue, Router, Subscription,
+    Transport,
 };
-use postrider_core::{ColumnKind, ColumnSpec, Envelope, Result, Text, UnixMillis};
+use postrider_core::{Bytes, ColumnKind, ColumnSpec, Result, Text, UnixMillis};
 use tokio::time::Instant;
 
 use crate::journal::{Journal, Recording};
@@ -19,25 +19,28 @@ use crate::subscription::{MemorySubscription, Reader};
 /// A broker in this process. Clones share it; each [`new`](Self::new) one is separate.
 #[derive(Clone)]
 pub struct MemoryTransport {
-    broker: Arc<Mutex<Broker>>,
+    pub(crate) broker: Arc<Mutex<Broker>>,
     started: (Instant, UnixMillis),
     recording: Recording,
 }
 
 #[derive(Default)]
-struct Broker {
-    router: Router,
-    queues: Queues,
+pub(crate) struct Broker {
+    pub router: Router,
+    /// What the router was made of: each binding, with its queue.
+    pub bindings: HashSet<(String, Binding)>,
+    pub workers: HashMap<String, Bytes>,
+    pub queues: Queues,
     columns: Columns,
     replies: ReplyQueues,
     readers: Vec<Weak<Reader>>,
 }
 
 #[derive(Default)]
-struct Queues(HashMap<String, Arc<SharedQueue>>);
+pub(crate) struct Queues(pub HashMap<String, Arc<SharedQueue>>);
 
 impl Queues {
-    fn declare(&mut self, name: &str) -> Arc<SharedQueue> {
+    pub fn declare(&mut self, name: &str) -> Arc<SharedQueue> {
         let known = self.0.get(name).cloned();
         known.unwrap_or_else(|| self.0.entry(name.into()).or_default().clone())
     }
@@ -87,7 +90,7 @@ impl MemoryTransport {
         }
     }
 
-    fn existing(&self, name: &str) -> Arc<SharedQueue> {
+    pub(crate) fn existing(&self, name: &str) -> Arc<SharedQueue> {
         self.broker.lock().queues.0.get(name).cloned().unwrap_or_default()
     }
 
@@ -113,6 +116,7 @@ impl Transport for MemoryTransport {
         capabilities.columns = true;
         capabilities.unique = true;
         capabilities.replies = true;
+        capabilities.quiet_browsing = true;
         capabilities
     }
 
@@ -122,11 +126,12 @@ impl Transport for MemoryTransport {
     }
 
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
-        let Broker { router, columns, .. } = &mut *self.broker.lock();
+        let Broker { router, bindings, columns, .. } = &mut *self.broker.lock();
         for queue in queues {
             queue.columns.iter().try_for_each(|column| columns.declare(column))?;
             for binding in &queue.bindings {
                 router.bind(&binding.exchange, &binding.pattern, &queue.name);
+                bindings.insert((queue.name.clone(), binding.clone()));
             }
         }
         Ok(())
@@ -175,16 +180,5 @@ impl Transport for MemoryTransport {
 
     fn admin(&self) -> Option<&dyn Admin> {
         Some(self)
-    }
-}
-
-#[async_trait]
-impl Admin for MemoryTransport {
-    async fn counts(&self, queue: &str) -> Result<QueueCounts> {
-        Ok(self.existing(queue).lock().counts())
-    }
-
-    async fn dead_letters(&self, queue: &str, skip: usize, limit: usize) -> Result<Vec<Envelope>> {
-        Ok(self.existing(queue).lock().dead.iter().skip(skip).take(limit).cloned().collect())
     }
 }

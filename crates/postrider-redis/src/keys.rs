@@ -29,6 +29,14 @@ pub fn bindings(namespace: &Namespace) -> String {
     format!("postrider:{VERSION}:bindings:{}", namespace.qualify(""))
 }
 
+pub fn paused(namespace: &Namespace) -> String {
+    format!("postrider:{VERSION}:paused:{}", namespace.qualify(""))
+}
+
+pub fn workers(namespace: &Namespace) -> String {
+    format!("postrider:{VERSION}:workers:{}", namespace.qualify(""))
+}
+
 /// The keys of one queue. They share a hash tag, and so a slot of a cluster.
 #[derive(Clone)]
 pub struct QueueKeys {
@@ -40,6 +48,18 @@ impl QueueKeys {
     pub fn new(namespace: &Namespace, queue: &str) -> Self {
         let tag = namespace.qualify(queue).replace('%', "%25").replace('}', "%7D");
         Self { prefix: format!("postrider:{VERSION}:{{{tag}}}") }
+    }
+
+    /// What the keys of a namespace's queues match. A namespace holds no wildcard.
+    pub fn pattern(namespace: &Namespace) -> String {
+        format!("postrider:{VERSION}:{{{}*", namespace.qualify(""))
+    }
+
+    /// The queue that such a key belongs to.
+    pub fn queue_of(namespace: &Namespace, key: &[u8]) -> Option<String> {
+        let (tag, part) = str::from_utf8(key).ok()?.split_once('{')?.1.split_once('}')?;
+        let name = tag.replace("%7D", "}").replace("%25", "%");
+        namespace.strip(&name).filter(|_| part != ":replies").map(String::from)
     }
 
     pub fn get(&self, part: &str) -> String {

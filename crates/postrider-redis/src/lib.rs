@@ -21,5 +21,6 @@ use postrider_core::transport::{Address, Transport};
 
 /// Connects to the server, Sentinel group or cluster that the URL names.
 pub async fn connect(address: Address) -> Result<impl Transport> {
-    transport::RedisTransport::open(settings::Settings::read(address)?).await
+    let may_create = address.may_create();
+    transport::RedisTransport::open(settings::Settings::read(address)?, may_create).await
 }

@@ -87,11 +87,26 @@ impl Link {
         self.outage
             .note(started, !answer.as_ref().is_err_and(|e| e.kind() == ErrorKind::Unavailable));
         let (value, node) = answer?;
-        let unexpected = |error| {
-            Error::new(ErrorKind::Refused, format!("Redis gave an unexpected answer: {error}"))
-                .with_unknown_outcome()
-        };
-        Ok((T::from_redis_value(value).map_err(unexpected)?, node))
+        Ok((read(value)?, node))
+    }
+
+    /// Runs a command that has no keys on one node.
+    pub async fn call_node<T: FromRedisValue>(&self, node: &Arc<Node>, command: &Cmd) -> Result<T> {
+        read(self.send(node, command).await.map_err(|error| convert(&error))?)
+    }
+
+    /// The server, or each master of the cluster that has slots.
+    pub async fn every_node(&self) -> Result<Vec<Arc<Node>>> {
+        let home = self.home().await?;
+        if !home.is_cluster {
+            return Ok(vec![home]);
+        }
+        let (listing, mut nodes): (String, _) =
+            (self.call_node(&home, cmd("CLUSTER").arg("NODES")).await?, Vec::new());
+        for line in listing.lines().filter(|line| line.split(' ').count() > 8) {
+            nodes.push(self.node(place_in(line).unwrap_or_else(|| home.place.clone())).await?);
+        }
+        Ok(nodes)
     }
 
     /// Waits until enough replicas have what was written through `node`.
@@ -151,11 +166,7 @@ impl Link {
         // An account that may not ask makes do with the URL's nodes.
         let listing: String =
             self.call("", cmd("CLUSTER").arg("NODES"), None).await.unwrap_or_default();
-        let places = listing.lines().filter_map(|line| {
-            let (name, port) = line.split([' ', '@']).nth(1)?.rsplit_once(':')?;
-            Some(Place::Tcp(Host { name: name.into(), port: port.parse().ok()? }))
-                .filter(|_| !name.is_empty())
-        });
+        let places = listing.lines().filter_map(place_in);
         let peers = self.settings.peers.get_or_init(|| places.collect());
         let met =
             futures_util::future::join_all(peers.iter().map(|place| self.node(place.clone())))
@@ -306,6 +317,20 @@ impl Link {
         };
         answer.map(|(name, port)| Place::Tcp(Host { name, port })).ok_or_else(unknown)
     }
+}
+
+/// Where the node on a line of `CLUSTER NODES` listens, if it knows.
+fn place_in(line: &str) -> Option<Place> {
+    let (name, port) = line.split([' ', '@']).nth(1)?.rsplit_once(':')?;
+    Some(Place::Tcp(Host { name: name.into(), port: port.parse().ok()? }))
+        .filter(|_| !name.is_empty())
+}
+
+fn read<T: FromRedisValue>(value: Value) -> Result<T> {
+    T::from_redis_value(value).map_err(|error| {
+        Error::new(ErrorKind::Refused, format!("Redis gave an unexpected answer: {error}"))
+            .with_unknown_outcome()
+    })
 }
 
 fn timeouts(response: Duration) -> AsyncConnectionConfig {

@@ -32,6 +32,14 @@ impl Bindings {
     pub fn field(Binding { exchange, pattern }: &Binding, queue: &str) -> String {
         [exchange, pattern, queue].join("\n")
     }
+
+    pub fn read_field(field: &[u8]) -> Option<(String, Binding)> {
+        let field = String::from_utf8_lossy(field);
+        let [exchange, pattern, queue] = field.split('\n').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some((queue.into(), Binding { exchange: exchange.into(), pattern: pattern.into() }))
+    }
 }
 
 /// The copies that a cluster has stored of messages whose other copies failed. When such a message
@@ -105,12 +113,8 @@ async fn refresh(shared: &Shared, known: Arc<Bindings>) -> Result<Arc<Bindings>>
         answer.map_err(|error| Error::new(error.kind(), error.to_string()))?;
     let Some(fields) = fields else { return Ok(known) };
     let mut router = Router::default();
-    for field in &fields {
-        if let [exchange, pattern, queue] =
-            String::from_utf8_lossy(field).split('\n').collect::<Vec<_>>()[..]
-        {
-            router.bind(exchange, pattern, queue);
-        }
+    for (queue, binding) in fields.iter().filter_map(|field| Bindings::read_field(field)) {
+        router.bind(&binding.exchange, &binding.pattern, &queue);
     }
     let fresh = Arc::new(Bindings { version, router });
     *shared.bindings.lock() = fresh.clone();

@@ -34,7 +34,7 @@ pub struct Shared {
 }
 
 impl RedisTransport {
-    pub async fn open(settings: Settings) -> Result<Self> {
+    pub async fn open(settings: Settings, may_create: bool) -> Result<Self> {
         let (settings, outage) = (Arc::new(settings), Arc::default());
         let link = || Link::new(&settings, &outage);
         let (publisher, consumer, keeper) = (link(), link(), Arc::new(link()));
@@ -42,7 +42,7 @@ impl RedisTransport {
         if is_cluster {
             publisher.meet_cluster().await?;
         }
-        check_layout(&publisher).await?;
+        check_layout(&publisher, may_create).await?;
         let (bells, bindings) = (Bells::new(settings.clone(), keeper.clone()), Mutex::default());
         Ok(Self(Arc::new(Shared {
             settings,
@@ -72,10 +72,11 @@ impl Shared {
     }
 }
 
-async fn check_layout(link: &Link) -> Result<()> {
+async fn check_layout(link: &Link, may_create: bool) -> Result<()> {
     let mut call = scripts::LAYOUT.call(&[keys::LAYOUT]);
-    let in_use: String =
-        link.call(keys::LAYOUT, call.arg(keys::VERSION), Some(&scripts::LAYOUT)).await?;
+    let in_use: String = link
+        .call(keys::LAYOUT, call.arg(keys::VERSION).arg(may_create), Some(&scripts::LAYOUT))
+        .await?;
     if in_use != keys::VERSION.to_string() {
         let (key, ours) = (keys::LAYOUT, keys::VERSION);
         let cause = format!(
@@ -97,12 +98,13 @@ impl Transport for RedisTransport {
         capabilities.priorities = true;
         capabilities.unique = true;
         capabilities.replies = true;
+        capabilities.quiet_browsing = true;
         capabilities
     }
 
     /// A queue is no more than its keys, which come and go with its messages.
     async fn declare(&self, queues: &[QueueSpec]) -> Result<()> {
-        check_layout(&self.0.consumer).await?;
+        check_layout(&self.0.consumer, true).await?;
         self.0.bind(&self.0.consumer, queues).await
     }
 

@@ -1,18 +1,19 @@
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use postrider_core::codec::{Codecs, Encoding};
-use postrider_core::transport::{self, Capabilities, QueueCounts, Transport};
-use postrider_core::{DecodeError, Envelope, Error, ErrorKind, Message, Request, Result};
-use postrider_syntax::name::check_queue;
+use postrider_core::transport::{Capabilities, Transport};
+use postrider_core::{DecodeError, Envelope, Message, Request, Result};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::backoff::patiently;
+use crate::admin::Admin;
 use crate::middleware::AnyMiddleware;
 use crate::publish::{Cargo, Draft, Gatherer, Publish, PublishAll};
 use crate::request::{Callers, PendingReply};
+use crate::telemetry::meters::Sent;
 use crate::worker::WorkerBuilder;
 use crate::{Config, Middleware};
 
@@ -43,6 +44,9 @@ pub(crate) struct Shared {
     pub unique_gatherer: Arc<Gatherer>,
     pub reply_gatherer: Arc<Gatherer>,
     pub callers: Callers,
+    pub meters: OnceLock<Sent>,
+    /// Tells this bus's workers that a queue was paused or resumed through it.
+    pub steered: watch::Sender<()>,
     /// Tells the workers to shut down.
     pub closing: CancellationToken,
     pub workers: TaskTracker,
@@ -58,6 +62,8 @@ impl Bus {
             unique_gatherer: Gatherer::new(transport.clone(), Cargo::Messages),
             reply_gatherer: Gatherer::new(transport.clone(), Cargo::Replies),
             callers: Callers::default(),
+            meters: OnceLock::new(),
+            steered: watch::Sender::new(()),
             transport,
             closing: CancellationToken::new(),
             workers: TaskTracker::new(),
@@ -125,7 +131,7 @@ impl Bus {
     /// Encodes the messages now, and sends them in order when awaited.
     ///
     /// This is not atomic: one message can fail alone. The error then lists the
-    /// [failed](Error::failed_indices) and the [unknown](Error::unknown_indices) ones.
+    /// [failed](postrider_core::Error::failed_indices) and the [unknown](postrider_core::Error::unknown_indices) ones.
     pub fn publish_all<'a, M: Message>(
         &self,
         messages: impl IntoIterator<Item = &'a M>,
@@ -161,9 +167,9 @@ impl Bus {
         WorkerBuilder::new(self.clone(), name.into())
     }
 
-    /// Looks at queues without consuming from them.
+    /// The view for operators: queues, workers and dead letters.
     pub fn admin(&self) -> Admin {
-        Admin(self.clone())
+        Admin::new(self.clone())
     }
 
     /// The transport underneath.
@@ -198,38 +204,5 @@ impl fmt::Debug for Bus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let transport = self.shared.capabilities.name;
         f.debug_struct("Bus").field("transport", &transport).finish_non_exhaustive()
-    }
-}
-
-/// Looks at a bus's queues without consuming from them.
-#[derive(Clone, Debug)]
-pub struct Admin(Bus);
-
-impl Admin {
-    /// How many messages `queue` holds. A queue that does not exist holds none.
-    pub async fn counts(&self, queue: &str) -> Result<QueueCounts> {
-        let admin = self.of(queue)?;
-        patiently(self.0.publish_timeout, || admin.counts(queue)).await
-    }
-
-    /// Up to `limit` of the queue's dead letters, oldest first, after leaving out `skip`.
-    /// [`Envelope::failure`] tells why each is there.
-    pub async fn dead_letters(
-        &self,
-        queue: &str,
-        skip: usize,
-        limit: usize,
-    ) -> Result<Vec<Envelope>> {
-        let admin = self.of(queue)?;
-        patiently(self.0.publish_timeout, || admin.dead_letters(queue, skip, limit)).await
-    }
-
-    fn of(&self, queue: &str) -> Result<&dyn transport::Admin> {
-        check_queue(queue).map_err(Error::invalid)?;
-        let Shared { transport, capabilities, .. } = &*self.0.shared;
-        transport.admin().ok_or_else(|| {
-            let cause = format!("the {} transport has no admin view", capabilities.name);
-            Error::new(ErrorKind::Unsupported, cause)
-        })
     }
 }

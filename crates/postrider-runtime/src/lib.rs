@@ -2,6 +2,7 @@
 //!
 //! All policy lives here, once, and knows no broker. Programs depend on the `postrider` crate.
 
+pub mod admin;
 mod backoff;
 mod bus;
 mod config;
@@ -14,10 +15,11 @@ mod publish;
 mod report;
 mod request;
 mod retry;
+mod telemetry;
 mod worker;
 
 pub use self::config::{Config, QueueConfig, RetryConfig};
-pub use bus::{Admin, Bus};
+pub use bus::Bus;
 pub use handler::{
     Argument, Batch, Completion, Consumer, Delivery, Handler, HandlerError, IntoFilter,
     IntoOutcome, IntoOutcomes, IntoReply, Outcome, State,

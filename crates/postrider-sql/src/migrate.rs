@@ -10,10 +10,14 @@ use crate::store::Store;
 /// Brings the schema up to this build's version. Any number of processes may do so at once.
 /// Returns whether it was behind.
 pub async fn migrate<D: Dialect>(store: &Arc<Store<D>>) -> Result<bool> {
-    let found =
-        store.run(Access::Read, |store, connection| Box::pin(version(store, connection))).await?;
+    let found = store
+        .run(Access::Read, |store, connection| Box::pin(version(&store.tables, connection)))
+        .await?;
     if statements(&store.tables, found)?.is_empty() {
         return Ok(false);
+    }
+    if !store.tables.may_create {
+        return Err(missing(found));
     }
     let migrated = store.run(Access::Schema, |store, connection| {
         Box::pin(locked(store, connection, |store, connection| Box::pin(apply(store, connection))))
@@ -25,6 +29,18 @@ pub async fn migrate<D: Dialect>(store: &Arc<Store<D>>) -> Result<bool> {
         )),
         _ => error.context("cannot create the tables"),
     })
+}
+
+pub fn missing(found: usize) -> Error {
+    let state = if found == 0 {
+        "has no tables of Postrider's"
+    } else {
+        "has the tables of an older Postrider"
+    };
+    Error::new(
+        ErrorKind::Refused,
+        format!("the database {state}; check the URL, or run `postrider migrate`"),
+    )
 }
 
 /// Runs `change` while no other process changes the schema.
@@ -81,22 +97,22 @@ async fn apply<D: Dialect>(store: &Store<D>, connection: &mut D::Connection) -> 
         connection.execute(create).await?;
     }
     // Another process may have done it while this one waited for the lock.
-    for statement in statements(&store.tables, version(store, connection).await?)? {
+    for statement in statements(&store.tables, version(&store.tables, connection).await?)? {
         connection.execute(statement).await?;
     }
     Ok(())
 }
 
-async fn version<D: Dialect>(store: &Store<D>, connection: &mut D::Connection) -> Result<usize> {
-    let Tables { schema, prefix, .. } = &store.tables;
+pub async fn version(tables: &Tables, connection: &mut impl Connection) -> Result<usize> {
+    let Tables { schema, prefix, syntax, .. } = tables;
     let (schema, table) =
         (schema.as_deref().map_or(Value::Null, Value::from), format!("{prefix}schema"));
     let arguments = [Argument::Cell(ColumnKind::Text, &schema), Argument::Text(&table)];
-    if connection.number(store.query(D::SYNTAX.has_table, &arguments)).await? == 0 {
+    if connection.number(tables.query(syntax.has_table, &arguments)).await? == 0 {
         return Ok(0);
     }
     let version = connection
-        .number(store.query("SELECT coalesce(max(version), 0) FROM {$schema}", &[]))
+        .number(tables.query("SELECT coalesce(max(version), 0) FROM {$schema}", &[]))
         .await?;
     Ok(usize::try_from(version).unwrap_or(usize::MAX))
 }

@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use postrider_core::transport::{Outgoing, Published, Router};
+use postrider_core::transport::{Binding, Outgoing, Published, Router};
 use postrider_core::{Destination, Error, ErrorKind, Fingerprint, Result, Route};
 
 use crate::dialect::{Access, Connection, Dialect, Row};
@@ -129,7 +129,19 @@ async fn router<D: Dialect>(
     if let Some((_, router)) = store.router.lock().clone().filter(|(known, _)| *known == version) {
         return Ok(router);
     }
-    let (mut router, namespace) = (Router::default(), &store.tables.namespace);
+    let mut router = Router::default();
+    for (queue, Binding { exchange, pattern }) in bindings(store, connection).await? {
+        router.bind(&exchange, &pattern, &queue);
+    }
+    Ok(store.router.lock().insert((version, Arc::new(router))).1.clone())
+}
+
+/// The namespace's bindings, each with its queue.
+pub async fn bindings<D: Dialect>(
+    store: &Store<D>,
+    connection: &mut D::Connection,
+) -> Result<Vec<(String, Binding)>> {
+    let (mut bindings, namespace) = (Vec::new(), &store.tables.namespace);
     for row in connection
         .fetch(store.query("SELECT exchange, pattern, queue FROM {$bindings}", &[]))
         .await?
@@ -137,8 +149,11 @@ async fn router<D: Dialect>(
         if let Some((exchange, queue)) =
             namespace.strip(row.text(0)?).zip(namespace.strip(row.text(2)?))
         {
-            router.bind(exchange, row.text(1)?, queue);
+            bindings.push((
+                queue.into(),
+                Binding { exchange: exchange.into(), pattern: row.text(1)?.into() },
+            ));
         }
     }
-    Ok(store.router.lock().insert((version, Arc::new(router))).1.clone())
+    Ok(bindings)
 }

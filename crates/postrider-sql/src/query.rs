@@ -30,6 +30,8 @@ pub struct Tables {
     pub schema: Option<String>,
     pub prefix: String,
     pub namespace: Namespace,
+    /// Whether they may be created or migrated.
+    pub may_create: bool,
 }
 
 pub struct Query<'a> {
@@ -53,7 +55,13 @@ impl Tables {
         let schema = if syntax.has_schemas { identifier("schema", 63)? } else { None };
         // With a column's name, an index's then fits in the 63 bytes that PostgreSQL keeps.
         let prefix = identifier("table_prefix", 30)?.unwrap_or_else(|| "postrider_".into());
-        Ok(Self { syntax, schema, prefix, namespace: address.take_namespace()? })
+        Ok(Self {
+            syntax,
+            schema,
+            prefix,
+            namespace: address.take_namespace()?,
+            may_create: address.may_create(),
+        })
     }
 
     pub fn query<'a>(&'a self, template: &str, arguments: &[Argument<'a>]) -> Query<'a> {

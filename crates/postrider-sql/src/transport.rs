@@ -47,6 +47,7 @@ impl<D: Dialect> Transport for SqlTransport<D> {
         capabilities.columns = true;
         capabilities.unique = true;
         capabilities.replies = true;
+        capabilities.quiet_browsing = true;
         capabilities
     }
 

@@ -16,7 +16,16 @@ use postrider_runtime::{Bus, Config};
 ///
 /// Each takes `?namespace=name`, which keeps environments on one server apart.
 pub async fn connect(url: impl AsRef<str>) -> Result<Bus> {
-    let mut address = Address::parse(url.as_ref())?;
+    open(Address::parse(url.as_ref())?).await
+}
+
+/// Like [`connect`], but it fails where that would create a file or tables, or migrate them. It is for
+/// tools, where a mistyped URL must leave nothing behind.
+pub async fn connect_existing(url: impl AsRef<str>) -> Result<Bus> {
+    open(Address::parse(url.as_ref())?.existing()).await
+}
+
+async fn open(mut address: Address) -> Result<Bus> {
     match address.scheme() {
         "memory" => {
             address.take_namespace()?;

@@ -32,7 +32,7 @@ mod connect;
 pub mod sql;
 mod test_bus;
 
-pub use connect::{connect, connect_with};
+pub use connect::{connect, connect_existing, connect_with};
 pub use postrider_core::{
     BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, DeadReason, DecodeError,
     DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind, ErrorRoute,
@@ -42,13 +42,19 @@ pub use postrider_core::{
 };
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{
-    Admin, Argument, Batch, Bus, Completion, Config, Consumer, ConsumerHealth, Delivery,
-    ErrorAction, ErrorReport, Handler, HandlerError, Handling, Health, Inbox, IntoFilter,
-    IntoOutcome, IntoOutcomes, IntoReply, Middleware, Outcome, PendingReply, Poison, PoisonAction,
+    Argument, Batch, Bus, Completion, Config, Consumer, ConsumerHealth, Delivery, ErrorAction,
+    ErrorReport, Handler, HandlerError, Handling, Health, Inbox, IntoFilter, IntoOutcome,
+    IntoOutcomes, IntoReply, Middleware, Outcome, PendingReply, Poison, PoisonAction,
     PoisonHandler, PoisonToDirectory, Publish, PublishAll, Publishing, QueueConfig, Receipt,
     ReportedMessage, Retry, RetryConfig, State, Stats, Status, Worker, WorkerBuilder, WorkerHandle,
 };
 pub use test_bus::TestBus;
+
+/// The view for operators. [`Bus::admin`] leads here.
+pub mod admin {
+    pub use postrider_core::transport::{Finding, MessageState, QueueCounts, Severity};
+    pub use postrider_runtime::admin::*;
+}
 
 /// What most programs need. It has neither `Result` nor `Error`, so it shadows nothing.
 pub mod prelude {

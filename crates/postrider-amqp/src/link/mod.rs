@@ -18,7 +18,7 @@ use postrider_core::transport::{Host, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use tokio::time::timeout;
 
-pub use self::socket::Version;
+pub use self::socket::{Version, connect};
 use crate::error::{ACCESS_REFUSED, NOT_ALLOWED, convert, reply_code};
 use crate::settings::Settings;
 use crate::topology::Need;

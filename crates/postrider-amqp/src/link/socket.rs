@@ -38,13 +38,15 @@ pub struct Socket {
 
 /// Must be called in the background, whose reactor then serves the socket.
 pub async fn open(host: &Host, tls: Option<&TlsConnector>) -> Result<Socket> {
+    let (reader, writer) = tokio::io::split(connect(host, tls).await?);
+    Ok(Socket::new(reader, writer))
+}
+
+pub async fn connect(host: &Host, tls: Option<&TlsConnector>) -> Result<Box<dyn Duplex>> {
     let unreachable = |error: io::Error| Error::unavailable(error.to_string());
     let tcp = TcpStream::connect((&*host.name, host.port)).await.map_err(unreachable)?;
     tcp.set_nodelay(true).map_err(unreachable)?;
-    let Some(tls) = tls else {
-        let (reader, writer) = tcp.into_split();
-        return Ok(Socket::new(reader, writer));
-    };
+    let Some(tls) = tls else { return Ok(Box::new(tcp)) };
     let name =
         host.name.clone().try_into().map_err(|_| Error::invalid("it is no valid host name"))?;
     let secured = tls.connect(name, tcp).await.map_err(|error| {
@@ -55,8 +57,7 @@ pub async fn open(host: &Host, tls: Option<&TlsConnector>) -> Result<Socket> {
             format!("TLS failed (is it a TLS port, and does it need a `ca_file`?): {error}"),
         )
     })?;
-    let (reader, writer) = tokio::io::split(secured);
-    Ok(Socket::new(reader, writer))
+    Ok(Box::new(secured))
 }
 
 impl Socket {

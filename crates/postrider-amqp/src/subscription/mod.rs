@@ -26,7 +26,8 @@ use crate::broker::Broker;
 use crate::error::convert;
 use crate::names::{self, short};
 
-const LAST_ACKS: Duration = Duration::from_millis(150);
+/// Acks are never confirmed, and a closing channel drops those that it has not passed on.
+pub const LAST_ACKS: Duration = Duration::from_millis(150);
 
 pub struct AmqpSubscription(Arc<Shared>);
 
@@ -148,7 +149,6 @@ impl Subscription for AmqpSubscription {
         self.0.set_window(Window::CLOSED).await?;
         let held = self.0.state.lock().ledger.tags();
         self.0.hand_back(held, true).await?;
-        // Acks are never confirmed, and a closing channel drops those that it has not passed on.
         let active_at = self.0.state.lock().active_at;
         tokio::time::sleep(
             active_at.map_or(Duration::ZERO, |at| LAST_ACKS.saturating_sub(at.elapsed())),

@@ -22,6 +22,7 @@ macro_rules! cases {
     };
 }
 
+mod admin;
 mod batches;
 mod columns;
 mod contents;
@@ -35,6 +36,7 @@ mod middleware;
 mod outages;
 mod outcomes;
 mod poison;
+mod replay;
 mod reports;
 mod requests;
 mod routing;
@@ -53,6 +55,7 @@ pub fn all() -> Vec<Case> {
     let topics = [
         crashes::cases,
         leases::cases,
+        admin::cases,
         batches::cases,
         columns::cases,
         contents::cases,
@@ -64,6 +67,7 @@ pub fn all() -> Vec<Case> {
         outages::cases,
         outcomes::cases,
         poison::cases,
+        replay::cases,
         reports::cases,
         requests::cases,
         routing::cases,

@@ -87,6 +87,12 @@ impl Envelope {
         buffer
     }
 
+    /// When a message was published, from the first 16 bytes of its stored form.
+    pub fn enqueued_at_of(start: &[u8]) -> Option<UnixMillis> {
+        let [VERSION, _, _, rest @ ..] = start else { return None };
+        Reader { rest: Bytes::copy_from_slice(rest), flags: 0 }.number().ok().map(UnixMillis)
+    }
+
     /// Reads the stored form. The envelope's parts are slices of `stored`.
     pub fn from_bytes(stored: Bytes) -> Result<Self, DecodeError> {
         Reader { rest: stored, flags: 0 }.envelope().map_err(|fault| {

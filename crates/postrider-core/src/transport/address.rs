@@ -16,6 +16,7 @@ pub struct Address {
     location: String,
     options: Vec<(String, String)>,
     known: Vec<&'static str>,
+    may_create: bool,
 }
 
 impl Address {
@@ -53,7 +54,19 @@ impl Address {
             location: location.into(),
             options: options.collect::<Result<_>>()?,
             known: Vec::new(),
+            may_create: true,
         })
+    }
+
+    /// The same address, at which connecting must create nothing.
+    #[must_use]
+    pub fn existing(self) -> Self {
+        Self { may_create: false, ..self }
+    }
+
+    /// Whether connecting may create or migrate files, tables and keys.
+    pub fn may_create(&self) -> bool {
+        self.may_create
     }
 
     /// Undoes the percent-encoding of a part of a URL.

@@ -12,7 +12,9 @@ mod types;
 pub use async_trait::async_trait;
 
 pub use self::address::{Address, Namespace};
-pub use self::admin::{Admin, QueueCounts};
+pub use self::admin::{
+    Admin, DeadCursor, Finding, MessageState, QueueCounts, RECORD_LIFETIME, Severity,
+};
 pub use self::background::{background, in_background};
 pub use self::contract::{ReplyQueue, Subscription, Transactions, Transport};
 pub use self::outage::Outage;

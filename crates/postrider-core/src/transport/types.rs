@@ -24,6 +24,8 @@ pub struct Capabilities {
     pub unique: bool,
     /// There are [reply queues](super::ReplyQueue).
     pub replies: bool,
+    /// [Looking](super::Admin::waiting) at a ready message leaves no trace on it.
+    pub quiet_browsing: bool,
 }
 
 impl Capabilities {
@@ -38,6 +40,7 @@ impl Capabilities {
             columns: false,
             unique: false,
             replies: false,
+            quiet_browsing: false,
         }
     }
 

@@ -1,3 +1,6 @@
--- KEYS: the layout. ARGV: our version. Returns the version in use.
+-- KEYS: the layout. ARGV: our version, and whether to note it. Returns the version in use.
 check(KEYS[1], 'string')
-return redis.call('SET', KEYS[1], ARGV[1], 'NX', 'GET') or ARGV[1]
+if ARGV[2] == '1' then
+  redis.call('SET', KEYS[1], ARGV[1], 'NX')
+end
+return redis.call('GET', KEYS[1]) or ARGV[1]

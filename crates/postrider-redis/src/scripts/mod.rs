@@ -48,5 +48,13 @@ scripts! {
     SETTLE = " flags=allow-oom" + "queue.lua" + "settle.lua";
     RENEW = " flags=allow-oom" + "queue.lua" + "renew.lua";
     CLOSE = " flags=allow-oom" + "queue.lua" + "close.lua";
+    PURGE = " flags=allow-oom" + "queue.lua" + "purge.lua";
+    REMOVE_DEAD = " flags=allow-oom" + "queue.lua" + "remove_dead.lua";
+    ADD_DEAD = "" + "queue.lua" + "add_dead.lua";
+    READ_DEAD = " flags=no-writes" + "queue.lua" + "read_dead.lua";
+    WAITING = " flags=no-writes" + "queue.lua" + "waiting.lua";
+    PAUSE = " flags=allow-oom" + "pause.lua";
+    CHECK_IN = " flags=allow-oom" + "check_in.lua";
+    WORKERS = " flags=no-writes" + "workers.lua";
     COUNTS = " flags=no-writes" + "queue.lua" + "counts.lua";
 }

@@ -17,7 +17,7 @@ local function check_keys()
   for list = 1, SUSPECTS do
     check(KEYS[list], 'list')
   end
-  for key, wanted in pairs({ [DELAYED] = 'zset', [DEAD] = 'list', [LEASES] = 'zset', [CLAIMS] = 'zset', [HELD] = 'hash', [SIZES] = 'hash' }) do
+  for key, wanted in pairs({ [DELAYED] = 'zset', [DEAD] = 'stream', [LEASES] = 'zset', [CLAIMS] = 'zset', [HELD] = 'hash', [SIZES] = 'hash' }) do
     check(key, wanted)
   end
 end
@@ -37,6 +37,56 @@ local function renew()
   redis.call('ZADD', LEASES, now + LENGTH, LEASE)
 end
 
+local function largest(part)
+  return tonumber(redis.call('HGET', SIZES, part) or SMALL)
+end
+
+-- How many of a part's entries one run may take.
+local function how_many(part)
+  return math.max(1, math.min(MAX_ENTRIES, math.floor(MAX_BYTES / largest(part))))
+end
+
+local function forget_size(part, ...)
+  if redis.call('EXISTS', ...) == 0 then
+    redis.call('HDEL', SIZES, part)
+  end
+end
+
+-- Some of those that are still delayed, or else of those that are due.
+local function delayed_members(is_delayed, skip, most)
+  local from, to = is_delayed and '(' .. string.format('%d', now) or '-inf', is_delayed and '+inf' or now
+  return redis.call('ZRANGE', DELAYED, from, to, 'BYSCORE', 'LIMIT', skip, most)
+end
+
+-- A delayed member's entry, and its list. What is not ours goes on whole, to be found out as poison.
+local function undelayed(member)
+  local rank = #member > 21 and member:match('^%zdue(%d)')
+  return rank and member:sub(22) or member, (rank or 0) + 1
+end
+
+local function bury(entry)
+  redis.call('XADD', DEAD, '*', 'entry', entry)
+end
+
+-- Another message can have taken the key of one that expires, so that is freed by its holder alone.
+local function free_keys(entries)
+  local freed, count, keys, holders, match = {}, 0, {}, {}, string.match
+  for index = 1, #entries do
+    local entry = entries[index]
+    local key = match(entry, '^%zone(................)')
+    if key then
+      count = count + 1
+      freed[count] = key
+    elseif match(entry, '^%zttl') then
+      keys[#keys + 1], holders[#holders + 1] = entry:sub(5, 20), entry:sub(21, 43)
+    end
+  end
+  for index, holder in ipairs(values_of(UNIQUE, keys, 1, #keys)) do
+    freed[#freed + 1] = holder == holders[index] and keys[index] or nil
+  end
+  sliced('HDEL', UNIQUE, freed, 1, #freed)
+end
+
 local function with_losses(entry, change)
   local lost = 0
   if #entry > #LOST and entry:sub(1, #LOST) == LOST then
@@ -48,15 +98,15 @@ end
 
 -- With LPUSH, the last entry ends up at the head.
 local function push(command, list, entries)
-  local largest = 0
+  local size = 0
   for _, entry in ipairs(entries) do
-    largest = math.max(largest, #entry)
+    size = math.max(size, #entry)
   end
   if sliced(command, KEYS[list], entries, 1, #entries) == #entries and list ~= SUSPECTS then
     ring(CHANNEL)
   end
   if list ~= SUSPECTS then
-    note_size(SIZES, 'ready', largest)
+    note_size(SIZES, 'ready', size)
   end
 end
 

@@ -3,50 +3,22 @@
 local allowance, most, budget, tag = tonumber(ARGV[4]), tonumber(ARGV[6]), tonumber(ARGV[7]), tonumber(ARGV[8])
 local is_suspect = ARGV[5] == '1'
 
-local function largest(part)
-  return tonumber(redis.call('HGET', SIZES, part) or SMALL)
-end
-
 local function promote_due()
-  local limit = math.max(1, math.min(MAX_ENTRIES, math.floor(MAX_BYTES / largest('delayed'))))
-  local due = redis.call('ZRANGE', DELAYED, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
+  local due = delayed_members(false, 0, how_many('delayed'))
   if #due == 0 then
     return
   end
   local lists = {}
   for _, member in ipairs(due) do
-    -- What is not ours goes on whole, to be found out as poison.
-    local rank = #member > 21 and member:match('^%zdue(%d)')
-    local list = (rank or 0) + 1
+    local entry, list = undelayed(member)
     lists[list] = lists[list] or {}
-    table.insert(lists[list], rank and member:sub(22) or member)
+    table.insert(lists[list], entry)
   end
   for list, entries in pairs(lists) do
     push('RPUSH', list, entries)
   end
   redis.call('ZREMRANGEBYRANK', DELAYED, 0, #due - 1)
-  if redis.call('EXISTS', DELAYED) == 0 then
-    redis.call('HDEL', SIZES, 'delayed')
-  end
-end
-
--- Another message can have taken the key of one that expires, so that is freed by its holder alone.
-local function free_keys(entries)
-  local freed, count, keys, holders, match = {}, 0, {}, {}, string.match
-  for index = 1, #entries do
-    local entry = entries[index]
-    local key = match(entry, '^%zone(................)')
-    if key then
-      count = count + 1
-      freed[count] = key
-    elseif match(entry, '^%zttl') then
-      keys[#keys + 1], holders[#holders + 1] = entry:sub(5, 20), entry:sub(21, 43)
-    end
-  end
-  for index, holder in ipairs(values_of(UNIQUE, keys, 1, #keys)) do
-    freed[#freed + 1] = holder == holders[index] and keys[index] or nil
-  end
-  sliced('HDEL', UNIQUE, freed, 1, #freed)
+  forget_size('delayed', DELAYED)
 end
 
 local claims, has_unique = {}, check(UNIQUE, 'hash')
@@ -91,8 +63,8 @@ else
   for list = TOP, 1, -1 do
     claim_from(list, size)
   end
-  if size > SMALL and redis.call('EXISTS', unpack(KEYS, 1, TOP)) == 0 then
-    redis.call('HDEL', SIZES, 'ready')
+  if size > SMALL then
+    forget_size('ready', unpack(KEYS, 1, TOP))
   end
 end
 return { outlook(allowance), claims }

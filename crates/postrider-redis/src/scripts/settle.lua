@@ -45,7 +45,7 @@ while at <= #ARGV do
         redis.call('ZADD', DELAYED, due, entry)
         note_size(SIZES, 'delayed', #entry)
       else
-        redis.call('RPUSH', DEAD, entry)
+        bury(entry)
       end
     end
   end

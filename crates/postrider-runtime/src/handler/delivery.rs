@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::States;
+use crate::telemetry::context;
 use crate::{Bus, Publish, PublishAll, Retry, request};
 
 /// One attempt at one message: what came with it, and a way to publish what follows from it.
@@ -133,12 +134,12 @@ impl Delivery {
         ending || self.0.timed_out.load(Ordering::SeqCst)
     }
 
-    /// Like [`Bus::publish`], and passes on this message's correlation id.
+    /// Like [`Bus::publish`], and passes on this message's correlation id and trace.
     pub fn publish<M: Message>(&self, message: &M) -> Publish {
         self.follow([message])
     }
 
-    /// Like [`Bus::publish_all`], and passes on this message's correlation id.
+    /// Like [`Bus::publish_all`], and passes on this message's correlation id and trace.
     pub fn publish_all<'a, M: Message>(
         &self,
         messages: impl IntoIterator<Item = &'a M>,
@@ -148,7 +149,9 @@ impl Delivery {
 
     fn follow<'a, M: Message, T>(&self, messages: impl IntoIterator<Item = &'a M>) -> Publish<T> {
         let id = self.envelope().properties.correlation_id.as_ref();
-        Publish::new(self.scope().bus.as_ref(), messages).caused_by(id)
+        let trace = context::inherited(self.headers());
+        let publish = Publish::new(self.scope().bus.as_ref(), messages).caused_by(id);
+        publish.stamp(|envelope| context::put(&trace, &mut envelope.headers))
     }
 
     /// The same delivery, with a timeout of its own.

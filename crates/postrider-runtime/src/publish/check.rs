@@ -12,9 +12,14 @@ pub(super) fn check(outgoing: &Outgoing, cargo: Cargo, bus: &Bus) -> Result<()> 
     if cargo == Cargo::Messages {
         check_way(outgoing).map_err(Error::invalid)?;
     }
-    check_names(&outgoing.envelope).map_err(Error::invalid)?;
-    check_sizes(outgoing, bus.setup.codecs.max_body_bytes)?;
+    check_contents(&outgoing.envelope, bus)?;
+    at_most("the delay", outgoing.delay, limits::DELAY, " (one year)")?;
     check_support(outgoing, bus)
+}
+
+pub(crate) fn check_contents(envelope: &Envelope, bus: &Bus) -> Result<()> {
+    check_names(envelope).map_err(Error::invalid)?;
+    check_sizes(envelope, bus.setup.codecs.max_body_bytes)
 }
 
 fn check_way(outgoing: &Outgoing) -> Result<(), String> {
@@ -38,8 +43,8 @@ fn check_names(envelope: &Envelope) -> Result<(), String> {
     headers.try_for_each(|(header, _)| name::check_header(header))
 }
 
-fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {
-    let Envelope { body, headers, properties, .. } = &outgoing.envelope;
+fn check_sizes(envelope: &Envelope, max_body_bytes: usize) -> Result<()> {
+    let Envelope { body, headers, properties, .. } = envelope;
     at_most("the body", body.len(), max_body_bytes, " bytes")?;
     let depth = headers.iter().map(|(_, value)| value.depth()).max().unwrap_or(0);
     at_most("the nesting of a header", depth, limits::HEADER_DEPTH, " levels")?;
@@ -57,7 +62,6 @@ fn check_sizes(outgoing: &Outgoing, max_body_bytes: usize) -> Result<()> {
             return Err(Error::invalid(format!("{property} holds a NUL character")));
         }
     }
-    at_most("the delay", outgoing.delay, limits::DELAY, " (one year)")?;
     let expiration = properties.expiration.unwrap_or_default();
     at_most("the expiration", expiration, limits::EXPIRATION, " (ten years)")
 }

@@ -45,11 +45,7 @@ impl Draft {
     pub fn again(queue: Text, envelope: &Envelope) -> Self {
         let mut outgoing = Outgoing::default();
         outgoing.envelope = envelope.clone();
-        outgoing.envelope.history = envelope.history.as_ref().map(|old| {
-            let mut history = Box::<History>::default();
-            history.succeeded.clone_from(&old.succeeded);
-            history
-        });
+        start_anew(&mut outgoing.envelope, UnixMillis::default());
         // In the outbox, a message's queue is where the relay is to send it.
         let keeps_route = queue == outbox::QUEUE
             || matches!(envelope.route.destination, Destination::Exchange(_));
@@ -59,7 +55,6 @@ impl Draft {
         } else {
             outgoing.envelope.route = way;
         }
-        outgoing.envelope.enqueued_at = UnixMillis::default();
         Self::as_it_is(outgoing)
     }
 
@@ -104,6 +99,16 @@ impl Draft {
         stamp(envelope, now);
         Ok(outgoing)
     }
+}
+
+/// Gives a message its attempts and its time again. The handlers that have succeeded stay so.
+pub(crate) fn start_anew(envelope: &mut Envelope, now: UnixMillis) {
+    if let Some(history) = &mut envelope.history {
+        let succeeded = std::mem::take(&mut history.succeeded);
+        **history = History::default();
+        history.succeeded = succeeded;
+    }
+    envelope.enqueued_at = now;
 }
 
 /// A version 7 UUID with this very time in it, so that a transport need not send both.

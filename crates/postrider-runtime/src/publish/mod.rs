@@ -18,7 +18,8 @@ use postrider_core::{
     Operand, Result, Text,
 };
 
-pub(crate) use self::draft::{Draft, new_id};
+pub(crate) use self::check::check_contents;
+pub(crate) use self::draft::{Draft, new_id, start_anew};
 pub(crate) use self::gather::{Cargo, Gatherer};
 use self::send::{Exit, Transaction, no_bus};
 use crate::Bus;

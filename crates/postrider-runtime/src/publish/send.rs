@@ -7,6 +7,7 @@ use postrider_core::transport::{Outgoing, Published};
 use postrider_core::{Envelope, Error, ErrorKind, Result};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
+use tracing::Instrument;
 
 use super::check::check;
 use super::draft::Draft;
@@ -14,6 +15,8 @@ use super::gather::{BATCH_BYTES, BATCH_MESSAGES};
 use super::{Cargo, Receipt};
 use crate::backoff::Backoff;
 use crate::middleware::Publishing;
+use crate::telemetry::meters::Sent;
+use crate::telemetry::spans;
 use crate::{Bus, outbox};
 
 /// The user's connection, which is in a transaction; or the error that has ended that.
@@ -29,7 +32,20 @@ pub(super) struct Exit<'a, 'b> {
 
 impl Exit<'_, '_> {
     /// A result for each draft, in order.
-    pub async fn send(self, drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
+    pub async fn send(self, mut drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
+        let envelopes = drafts.iter_mut().flatten().map(|draft| &mut draft.outgoing.envelope);
+        let (span, started) = (spans::send(self.bus, envelopes), Instant::now());
+        let results = self.send_all(drafts).instrument(span.clone()).await;
+        spans::sent(&span, &results);
+        self.bus
+            .shared
+            .meters
+            .get_or_init(|| Sent::new(self.bus))
+            .note(&results, || started.elapsed());
+        results
+    }
+
+    async fn send_all(self, drafts: Vec<Result<Draft>>) -> Vec<Result<Receipt>> {
         let total = drafts.len();
         let (mut results, mut drafts) = (Vec::with_capacity(total), drafts.into_iter());
         while drafts.len() > 0 {

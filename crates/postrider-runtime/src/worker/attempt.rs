@@ -7,6 +7,7 @@ use postrider_core::limits::fit_error_text;
 use postrider_core::{DeadReason, DecodeError};
 use smallvec::smallvec;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use super::context::QueueContext;
 use super::routes::{Few, Hook, PlannedHandler, Routes, TypeRoute};
@@ -123,7 +124,7 @@ pub(super) fn in_parallel<T: Send + 'static>(
     timeout: Duration,
     run: Run<T>,
 ) -> impl Future<Output = Result<T, Mishap>> {
-    let task = AbortOnDropHandle::new(tokio::spawn(guarded(timeout, run)));
+    let task = AbortOnDropHandle::new(tokio::spawn(guarded(timeout, run).in_current_span()));
     async { task.await.unwrap_or_else(|error| Err(Mishap::Panicked(error.to_string()))) }
 }
 

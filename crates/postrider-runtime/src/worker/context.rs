@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use super::Health;
 use super::health::Vitals;
 use super::plan::QueuePlan;
-use super::pool::Pool;
+use super::pool::{Holder, Pool};
 use super::session::Session;
 use crate::handler::States;
 use crate::poison::AnyPoisonHandler;
@@ -126,7 +126,7 @@ impl WorkerContext {
 
     /// Like `stop`, but a batch that was filling is handed back too.
     pub fn halt(&self) {
-        self.consumers.iter().for_each(|vitals| vitals.pool.hold(true));
+        self.consumers.iter().for_each(|vitals| _ = vitals.pool.hold(Holder::Program, true));
         self.stop();
     }
 

@@ -7,6 +7,7 @@ use postrider_core::limits::fit_error_text;
 use postrider_core::transport::{Action, Lane};
 use postrider_core::{DeadReason, Envelope, Failure, History, UnixMillis};
 use postrider_syntax::quoted;
+use tracing::{Instrument, Span};
 
 use super::attempt::{self, Attempt, Ending, Fate};
 use super::context::{QueueContext, Report, Settings};
@@ -17,9 +18,18 @@ use super::session::{Claim, Decision};
 use super::stats::Tally;
 use super::{batch, intercept};
 use crate::guard::guarded;
+use crate::telemetry::spans;
 use crate::{Delivery, ErrorAction, ErrorReport, Poison, PoisonAction, ReportedMessage, request};
 
-pub(super) async fn dispatch(work: Work) {
+pub(super) fn dispatch(work: Work) -> impl Future<Output = ()> {
+    let envelopes = work.claims().iter().map(|claim| claim.delivery.envelope());
+    let span = work.claims().first().map_or_else(Span::none, |first| {
+        spans::process(&first.queue().worker.settings.bus, first.queue().name(), envelopes)
+    });
+    dispatch_in_span(work).instrument(span)
+}
+
+async fn dispatch_in_span(work: Work) {
     let claim = match work {
         Work::One(claim) => claim,
         Work::Batch(claims) => return Box::pin(dispatch_batch(claims)).await,
@@ -259,6 +269,7 @@ impl<'a> Case<'a> {
 
     fn report(self, action: ErrorAction, fault: &Fault) -> Option<Box<Report>> {
         let handler = fault.handler.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        spans::fail(&Span::current(), &action);
         self.queue.vitals.note_error(format!("{handler}{}", fault.error));
         let route = self.envelope.error_route.clone()?;
         let content = ErrorReport {

@@ -10,6 +10,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::Stats;
 use super::plan::QueuePlan;
 use super::pool::Pool;
+use crate::Bus;
+use crate::telemetry::meters::Consumed;
 
 /// How much later than its timeouts a run may end without being stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
@@ -51,12 +53,13 @@ pub struct ConsumerHealth {
 }
 
 /// What a consumer is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// It is connected, and takes messages.
     Consuming,
-    /// It is connected, and [paused](crate::WorkerHandle::pause).
+    /// It is connected, and paused by [its program](crate::WorkerHandle::pause) or [an operator](crate::admin::Admin::pause).
     Paused,
     /// It has lost the server, and is trying again.
     Disconnected,
@@ -116,6 +119,7 @@ impl fmt::Display for Health {
 pub(super) struct Vitals {
     pub queue: String,
     pub pool: Arc<Pool>,
+    pub meters: Consumed,
     /// It rises for as long as the fetch loop turns.
     beats: AtomicU64,
     longest_attempt: Duration,
@@ -132,11 +136,13 @@ pub(super) struct Chart {
 }
 
 impl Vitals {
-    pub fn new(plan: &QueuePlan) -> Self {
+    pub fn new(plan: &QueuePlan, bus: &Bus) -> Self {
+        let meters = Consumed::new(bus, &plan.spec.name);
         let (last_fetch, stats, rescues, last_error) = Default::default();
         Self {
             queue: plan.spec.name.clone(),
-            pool: Arc::new(Pool::new(plan.flow)),
+            pool: Arc::new(Pool::new(plan.flow, meters.durations.clone())),
+            meters,
             beats: AtomicU64::new(0),
             longest_attempt: plan.longest_attempt,
             chart: Mutex::new(Chart {

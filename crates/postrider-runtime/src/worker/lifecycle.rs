@@ -10,6 +10,7 @@ use super::context::{QueueContext, Settings, WorkerContext};
 use super::health::Vitals;
 use super::monitor::{self, Reporter};
 use super::plan::QueuePlan;
+use super::presence::Presence;
 use super::session::Session;
 use super::{Worker, WorkerHandle};
 use crate::Bus;
@@ -39,11 +40,13 @@ pub(super) async fn start(
 ) -> Result<Worker> {
     let bus = settings.bus.clone();
     declare(&bus, &plans).await?;
-    let consumers: Vec<_> = plans.iter().map(|plan| Arc::new(Vitals::new(plan))).collect();
+    let consumers: Vec<_> = plans.iter().map(|plan| Arc::new(Vitals::new(plan, &bus))).collect();
     let (context, alarms) = WorkerContext::new(settings, states, consumers.clone());
     let context = Arc::new(context);
+    let presence =
+        Presence::new(context.clone(), plans.iter().map(|plan| plan.spec.clone()).collect());
     // From here on, an early return drops the worker, which closes what was opened.
-    let supervisor = bus.shared.workers.spawn(supervise(context.clone()));
+    let supervisor = bus.shared.workers.spawn(supervise(context.clone(), presence.clone()));
     let worker = Worker { handle: WorkerHandle(context.clone()), supervisor };
 
     let mut sessions = Vec::new();
@@ -53,6 +56,7 @@ pub(super) async fn start(
         patiently(bus.publish_timeout, || session.apply_filter()).await?;
         sessions.push(session);
     }
+    presence.start().await?;
     for session in sessions {
         tracing::info!(worker = context.settings.name, queue = session.queue.name(), "consuming");
         monitor::start(session)?;
@@ -64,7 +68,7 @@ pub(super) async fn start(
     Ok(worker)
 }
 
-async fn supervise(worker: Arc<WorkerContext>) -> Result<()> {
+async fn supervise(worker: Arc<WorkerContext>, presence: Arc<Presence>) -> Result<()> {
     let name = &worker.settings.name;
     worker.stopping.cancelled().await;
     worker.stop();
@@ -86,7 +90,8 @@ async fn supervise(worker: Arc<WorkerContext>) -> Result<()> {
     worker.closing.cancel();
     let deadline = Instant::now() + CLOSE_WITHIN;
     worker.sessions.close();
-    let closed = timeout_at(deadline, worker.sessions.wait()).await;
+    let (closed, ()) =
+        tokio::join!(timeout_at(deadline, worker.sessions.wait()), presence.check_out());
     worker.reports.close();
     let _ = timeout_at(deadline, worker.reports.wait()).await;
     worker.abandoned.cancel();

@@ -18,6 +18,7 @@ mod lifecycle;
 mod monitor;
 mod plan;
 mod pool;
+mod presence;
 mod quarantine;
 mod routes;
 mod session;

@@ -16,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::context::{QueueContext, Report};
 use super::filter::AppliedFilter;
-use super::stats::Tally;
+use super::stats::{Stats, Tally};
 use crate::Delivery;
 use crate::backoff::{Backoff, CALL_TIMEOUT, within};
 use crate::guard::guarded;
@@ -168,7 +168,10 @@ impl Session {
         if demand.lane == Lane::Main && messages.iter().any(|message| message.lost > 0) {
             self.queue.suspicion.notify_one();
         }
-        let fetched_at = Instant::now();
+        let (fetched_at, now) = (Instant::now(), self.queue.worker.settings.bus.transport().now());
+        for message in &messages {
+            self.queue.vitals.meters.note_age(|| now.since(message.envelope.enqueued_at));
+        }
         let claims =
             messages.into_iter().map(|Incoming { tag, lost, envelope, damage, .. }| Claim {
                 size: envelope.size(),
@@ -281,15 +284,18 @@ impl Session {
         let left: HashSet<_> =
             pending.settlements.iter().map(|settlement| settlement.tag).collect();
         let (mut weight, mut reports) = (0, Vec::new());
-        let mut chart = vitals.chart();
+        let mut settled = Stats::default();
         for sequel in pending.sequels.extract_if(.., |sequel| !left.contains(&sequel.tag)) {
-            chart.stats.count(sequel.tally);
+            settled.count(sequel.tally);
             weight += sequel.weight;
             reports.extend(sequel.report);
             if matches!(sequel.tally, Tally::Isolated) {
                 suspicion.notify_one();
             }
         }
+        vitals.meters.count(settled);
+        let mut chart = vitals.chart();
+        chart.stats = chart.stats.plus(settled);
         drop(chart);
         pool.note_settled(weight);
         reports.into_iter().for_each(|report| self.queue.send_report(*report));

@@ -54,3 +54,11 @@ CREATE TABLE IF NOT EXISTS {$replies} (
     envelope LONGBLOB NOT NULL,
     INDEX (address)
 ) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS {$paused} (queue VARBINARY(191) PRIMARY KEY) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS {$workers} (
+    id VARBINARY(191) PRIMARY KEY,
+    expires_at BIGINT NOT NULL,
+    record LONGBLOB NOT NULL
+) ENGINE = InnoDB;

@@ -60,6 +60,7 @@ pub const SYNTAX: Syntax = Syntax {
     rows_without_transaction: usize::MAX,
     indexes_key_starts: false,
     has_arrays: true,
+    settings: crate::admin::settings::POSTGRES,
     has_schemas: true,
     has_partial_indexes: true,
     has_transactional_ddl: true,

@@ -42,3 +42,7 @@ CREATE TABLE {$replies} (
     envelope bytea NOT NULL,
     PRIMARY KEY (address, id)
 );
+
+CREATE TABLE {$paused} (queue text PRIMARY KEY);
+
+CREATE TABLE {$workers} (id text PRIMARY KEY, expires_at bigint NOT NULL, record bytea NOT NULL);

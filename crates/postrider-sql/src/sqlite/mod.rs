@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::syntax::SYNTAX;
 use self::syntax::{convert, is_locked};
 use crate::dialect::{Access, Dialect, Row, Syntax};
+use crate::migrate;
 use crate::query::Tables;
 use crate::transport::SqlTransport;
 
@@ -40,7 +41,9 @@ pub struct Held(OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection
 pub async fn connect_sqlite(mut address: Address) -> Result<impl Transport> {
     let tables = Tables::read(&mut address, &SYNTAX)?;
     address.finish()?;
-    let database = in_background(Sqlite::open(Address::decode(address.location())?)).await?;
+    let path = Address::decode(address.location())?;
+    let opening = in_background(async move { Ok((Sqlite::open(&path, &tables).await?, tables)) });
+    let (database, tables) = opening.await?;
     SqlTransport::open(database, tables).await
 }
 
@@ -58,13 +61,19 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    async fn open(path: String) -> Result<Self> {
+    async fn open(path: &str, tables: &Tables) -> Result<Self> {
         if path.is_empty() || path == ":memory:" {
             let cause = "a SQLite URL names a file, as `sqlite://bus.db` does; for a bus that \
                 keeps nothing, use `memory://`";
             return Err(Error::invalid(cause));
         }
-        Self::open_file(&path).await.map_err(|error| error.context(format!("cannot open {path:?}")))
+        let opening = async {
+            if !tables.may_create {
+                check_is_a_bus(path, tables).await?;
+            }
+            Self::open_file(path).await
+        };
+        opening.await.map_err(|error| error.context(format!("cannot open {path:?}")))
     }
 
     async fn open_file(path: &str) -> Result<Self> {
@@ -174,13 +183,8 @@ impl Dialect for Sqlite {
     }
 
     async fn close(&self) {
-        for slot in [&self.reader, &self.writer] {
-            if let Some(connection) = slot.lock().await.take()
-                && let Err(error) = connection.close().await
-            {
-                tracing::warn!(%error, "cannot close the SQLite file");
-            }
-        }
+        close(&self.reader).await;
+        close(&self.writer).await;
     }
 }
 
@@ -214,6 +218,27 @@ async fn connect(path: &str, busy_timeout: Duration) -> Result<Slot> {
         .row_buffer_size(8192)
         .disable_statement_logging();
     Ok(Arc::new(Mutex::new(Some(options.connect().await.map_err(convert)?))))
+}
+
+/// Opening a file for good would create it, or change another program's database.
+async fn check_is_a_bus(path: &str, tables: &Tables) -> Result<()> {
+    if !Path::new(path).exists() {
+        return Err(Error::invalid(
+            "there is no such file; check the URL, or create it with `postrider migrate`",
+        ));
+    }
+    let slot = connect(path, LOCK_WAIT).await.map_err(|error| explain(path, error))?;
+    let found = migrate::version(tables, &mut *hold(&slot).await?).await;
+    close(&slot).await;
+    if found? == 0 { Err(migrate::missing(0)) } else { Ok(()) }
+}
+
+async fn close(slot: &Slot) {
+    if let Some(connection) = slot.lock().await.take()
+        && let Err(error) = connection.close().await
+    {
+        tracing::warn!(%error, "cannot close the SQLite file");
+    }
 }
 
 async fn hold(slot: &Slot) -> Result<Held> {

@@ -41,3 +41,7 @@ CREATE TABLE {$replies} (
     envelope BLOB NOT NULL
 );
 CREATE INDEX {#replies_address} ON {$replies} (address);
+
+CREATE TABLE {$paused} (queue TEXT PRIMARY KEY);
+
+CREATE TABLE {$workers} (id TEXT PRIMARY KEY, expires_at INTEGER NOT NULL, record BLOB NOT NULL);

@@ -36,6 +36,7 @@ pub const SYNTAX: Syntax = Syntax {
     rows_without_transaction: 0,
     indexes_key_starts: true,
     has_arrays: false,
+    settings: crate::admin::settings::SQLITE,
     has_schemas: false,
     has_partial_indexes: true,
     has_transactional_ddl: true,

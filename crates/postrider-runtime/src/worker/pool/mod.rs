@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use metrics::Histogram;
 use parking_lot::{Mutex, MutexGuard};
 use postrider_core::transport::{Demand, Lane, Window};
 use tokio::sync::Notify;
@@ -71,6 +72,7 @@ pub(super) struct Pool {
     slot_ended: Notify,
     /// Rung when the lookout has to look again.
     news: Notify,
+    durations: Histogram,
 }
 
 struct State {
@@ -80,12 +82,20 @@ struct State {
     /// When the run in each seat began. A slot keeps its seat until it ends.
     seats: Vec<Option<Instant>>,
     free_seats: Vec<usize>,
-    /// The pauses that make way for suspects. The user's own is `is_held`.
+    /// The pauses that make way for suspects. The others are `holders`.
     pauses: usize,
-    is_held: bool,
+    /// Whether each [`Holder`] has paused it.
+    holders: [bool; 2],
     is_stopped: bool,
     /// Whether the fetcher waits for `room`.
     is_full: bool,
+}
+
+/// Who pauses a queue. Neither ends the other's pause.
+#[derive(Clone, Copy)]
+pub(super) enum Holder {
+    Program,
+    Operator,
 }
 
 struct Slot {
@@ -102,7 +112,7 @@ enum Step {
 }
 
 impl Work {
-    fn claims(&self) -> &[Claim] {
+    pub fn claims(&self) -> &[Claim] {
         match self {
             Self::One(claim) => std::slice::from_ref(claim),
             Self::Batch(claims) => claims,
@@ -111,8 +121,8 @@ impl Work {
 }
 
 impl Pool {
-    pub fn new(flow: Flow) -> Self {
-        let (slots, has_lookout, seats, free_seats, pauses, is_held, is_stopped, is_full) =
+    pub fn new(flow: Flow, durations: Histogram) -> Self {
+        let (slots, has_lookout, seats, free_seats, pauses, holders, is_stopped, is_full) =
             Default::default();
         let stock = Stock::new(flow);
         let state = State {
@@ -122,12 +132,12 @@ impl Pool {
             seats,
             free_seats,
             pauses,
-            is_held,
+            holders,
             is_stopped,
             is_full,
         };
         let (unsettled, is_crowded, room, slot_ended, news) = Default::default();
-        Self { state: Mutex::new(state), unsettled, is_crowded, room, slot_ended, news }
+        Self { state: Mutex::new(state), unsettled, is_crowded, room, slot_ended, news, durations }
     }
 
     /// How many messages the queue should hold, and what to fetch now if it is worth a trip.
@@ -150,18 +160,19 @@ impl Pool {
     }
 
     pub fn is_held(&self) -> bool {
-        self.state.lock().is_held
+        self.state.lock().is_held()
     }
 
     /// A run is stuck once it has taken longer than `limit`.
     pub fn load(&self, limit: Duration) -> Load {
-        let State { stock, seats, is_held, .. } = &*self.state.lock();
+        let state = self.state.lock();
+        let State { stock, seats, .. } = &*state;
         let stuck = seats.iter().flatten().filter(|began| began.elapsed() > limit).count();
         Load {
             concurrency: stock.flow.concurrency,
             running: stock.running,
             stuck,
-            is_held: *is_held,
+            is_held: state.is_held(),
         }
     }
 
@@ -171,7 +182,7 @@ impl Pool {
         if state.stock.waiting().is_empty() && !claims.is_empty() && fetch_took > SLOW_FETCH {
             state.stock.pace.excuse(fetch_took);
         }
-        if !state.is_stopped && !state.is_held {
+        if !state.is_stopped && !state.is_held() {
             state.stock.add(claims);
             self.fill_slots(state);
         }
@@ -201,12 +212,16 @@ impl Pool {
         }
     }
 
-    /// Hands back what has not started and takes no more, or takes messages again.
-    pub fn hold(&self, is_held: bool) {
+    /// Hands back what has not started and takes no more, or takes messages again. Returns whether
+    /// the holder has changed its mind.
+    pub fn hold(&self, holder: Holder, is_held: bool) -> bool {
         let mut state = self.state.lock();
-        state.is_held = is_held;
-        self.hand_back(state, if is_held { 0 } else { usize::MAX });
-        self.room.notify_one();
+        let is_news = std::mem::replace(&mut state.holders[holder as usize], is_held) != is_held;
+        if is_news {
+            self.hand_back(state, if is_held { 0 } else { usize::MAX });
+            self.room.notify_one();
+        }
+        is_news
     }
 
     pub fn set_concurrency(self: &Arc<Self>, concurrency: usize) {
@@ -306,6 +321,7 @@ impl Pool {
             }
             let ended = Instant::now();
             (took, now) = ((!slot.is_lookout).then(|| ended - now), ended);
+            took.into_iter().for_each(|took| self.durations.record(took));
             if ended - turn_began > TURN {
                 tokio::task::yield_now().await;
                 now = Instant::now();
@@ -365,6 +381,10 @@ impl Pool {
 }
 
 impl State {
+    fn is_held(&self) -> bool {
+        self.holders.contains(&true)
+    }
+
     fn take_seat(&mut self) -> usize {
         self.free_seats.pop().unwrap_or_else(|| {
             self.seats.push(None);

@@ -1,0 +1,253 @@
+//! Reads a queue by taking its messages unacked. Closing their channel puts them back, in order.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use lapin::Channel;
+use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
+use postrider_core::transport::{DeadCursor, Incoming};
+use postrider_core::{Envelope, Error, Result, Text};
+use tokio::time::{Instant, sleep, timeout};
+
+use crate::broker::Broker;
+use crate::error::{ACCESS_REFUSED, NOT_FOUND, convert, reply_code};
+use crate::message::{Message, Received};
+use crate::names::{self, short};
+use crate::publish::Dispatch;
+use crate::send::in_order;
+use crate::subscription::LAST_ACKS;
+use crate::topology::Need;
+use crate::values::{table, text};
+
+const PAGE_BYTES: usize = 8 << 20;
+
+/// After so long with no delivery, the queue is asked whether any is still to come.
+const SILENCE: Duration = Duration::from_millis(200);
+
+pub struct Look {
+    broker: Arc<Broker>,
+    /// The user's queue, and the one on the broker that is read.
+    name: Text,
+    source: String,
+    _turn: Option<Turn>,
+    /// How many of the messages that were there at the start are still to be taken.
+    left: u64,
+    /// How many will be there at the end.
+    kept: u64,
+    page_size: usize,
+    /// One for each page: a channel with several consumers returns their messages in any order.
+    channels: Vec<Channel>,
+    page: HashMap<u64, Received>,
+    /// Whether the last message had never been delivered before.
+    is_past_returns: bool,
+    acked_at: Option<Instant>,
+}
+
+impl Look {
+    pub async fn open(
+        broker: &Arc<Broker>,
+        name: &str,
+        source: String,
+        page_size: usize,
+    ) -> Result<Self> {
+        let (mut declarer, mut turn, mut depth) = (broker.declarer().await?, None, 0);
+        if declarer.depth(&source).await?.is_some() {
+            turn = Some(Turn::take(broker, &source).await?);
+            depth = declarer.depth(&source).await?.unwrap_or(0);
+            broker.looked_at.lock().insert(source.clone(), depth);
+        }
+        declarer.finish();
+        let (broker, name, (channels, page, acked_at)) =
+            (broker.clone(), name.into(), Default::default());
+        let (left, kept, page_size) = (depth, depth, page_size.clamp(1, 1024));
+        Ok(Self {
+            broker,
+            name,
+            source,
+            _turn: turn,
+            left,
+            kept,
+            page_size,
+            channels,
+            page,
+            is_past_returns: true,
+            acked_at,
+        })
+    }
+
+    async fn depth(&self) -> Result<u64> {
+        let mut declarer = self.broker.declarer().await?;
+        let depth = declarer.depth(&self.source).await?;
+        declarer.finish();
+        Ok(depth.unwrap_or(0))
+    }
+
+    fn open_message(&self, tag: u64, message: &Received) -> Incoming {
+        message.open(tag, &self.name, &self.broker.settings.namespace)
+    }
+}
+
+#[async_trait]
+impl DeadCursor for Look {
+    async fn next(&mut self) -> Result<Vec<Incoming>> {
+        let wanted = u16::try_from(self.left.min(self.page_size as u64)).unwrap_or(u16::MAX);
+        self.page.clear();
+        if wanted == 0 {
+            return Ok(Vec::new());
+        }
+        let channel =
+            self.broker.control.live().await?.connection.create_channel().await.map_err(convert)?;
+        self.channels.push(channel.clone());
+        channel.basic_qos(wanted, Default::default()).await.map_err(convert)?;
+        let consuming = channel.basic_consume(
+            short(&self.source),
+            short("look"),
+            Default::default(),
+            table([]),
+        );
+        let (mut consumer, mut messages, mut bytes) =
+            (consuming.await.map_err(convert)?, Vec::new(), 0);
+        let mut is_drained = false;
+        while messages.len() < wanted.into() {
+            let Ok(next) = timeout(SILENCE, consumer.next()).await else {
+                // The first look may have been made while the rest was on its way.
+                if std::mem::replace(&mut is_drained, self.depth().await? == 0) && is_drained {
+                    self.left = 0;
+                    break;
+                }
+                continue;
+            };
+            let delivery = next
+                .ok_or_else(|| Error::unavailable("the queue was deleted"))?
+                .map_err(convert)?;
+            let tag = delivery.delivery_tag;
+            (self.is_past_returns, is_drained) = (!delivery.redelivered, false);
+            let received = Received::new(delivery);
+            bytes += received.size();
+            messages.push(self.open_message(tag, &received));
+            self.page.insert(tag, received);
+        }
+        channel.basic_cancel(short("look"), Default::default()).await.map_err(convert)?;
+        self.left = self.left.saturating_sub(messages.len() as u64);
+        self.page_size = (PAGE_BYTES * messages.len() / bytes.max(1)).clamp(1, self.page_size * 4);
+        Ok(messages)
+    }
+
+    async fn remove(&mut self, letters: Vec<(u64, Option<Envelope>)>) -> Result<u64> {
+        let (mut tags, mut copies) = (Vec::new(), Vec::new());
+        for (tag, again) in letters {
+            let Some(received) = self.page.remove(&tag) else { continue };
+            tags.push(tag);
+            copies.extend(again.map(|again| {
+                let old = self.open_message(tag, &received).envelope;
+                let is_alike = (&old.name, &old.headers, &old.properties)
+                    == (&again.name, &again.headers, &again.properties);
+                if is_alike {
+                    Message::copy_of(&received, &again, 0)
+                } else {
+                    Message::stored(&again)
+                }
+            }));
+        }
+        let Some(channel) = self.channels.last() else { return Ok(0) };
+        let (name, prioritized) = (self.broker.qualify(&self.name), false);
+        Dispatch::new(&self.broker)
+            .await?
+            .store(Need::Queue { name: name.clone(), prioritized }, name, copies)
+            .await?;
+        let count = tags.len() as u64;
+        let multiple = self.page.is_empty();
+        if multiple {
+            tags = tags.into_iter().max().into_iter().collect();
+        }
+        let acks: Vec<_> = tags
+            .into_iter()
+            .map(|tag| channel.basic_ack(tag, BasicAckOptions { multiple }))
+            .collect();
+        in_order(acks).await.into_iter().collect::<lapin::Result<()>>().map_err(convert)?;
+        (self.kept, self.acked_at) = (self.kept.saturating_sub(count), Some(Instant::now()));
+        self.broker.looked_at.lock().insert(self.source.clone(), self.kept);
+        Ok(count)
+    }
+
+    async fn close(mut self: Box<Self>) -> Result<()> {
+        // What is put back goes behind what was put back before, so all that must be taken too.
+        while !self.is_past_returns && !self.next().await?.is_empty() {}
+        if let Some(acked_at) = self.acked_at {
+            tokio::time::sleep_until(acked_at + LAST_ACKS).await;
+        }
+        for channel in &self.channels {
+            channel.close(200, short("looked")).await.map_err(convert)?;
+        }
+        // They return a moment after the close, and the next look should find them. Where messages
+        // also leave by themselves, the wait is short.
+        let is_steady = self.source == names::dead(&self.broker.qualify(&self.name));
+        for _ in 0..if is_steady { 400 } else { 10 } {
+            if self.channels.is_empty() || self.depth().await? >= self.kept {
+                break;
+            }
+            sleep(Duration::from_millis(5)).await;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Look {
+    fn drop(&mut self) {
+        self.broker.looked_at.lock().remove(&self.source);
+    }
+}
+
+/// Keeps others from looking at a queue, since each would miss what the other holds. It is the only
+/// consumer of a queue that goes when it does.
+pub struct Turn {
+    _consumer: Option<lapin::Consumer>,
+}
+
+impl Turn {
+    pub async fn take(broker: &Broker, queue: &str) -> Result<Self> {
+        let (name, started) = (short(&names::turn(queue)), Instant::now());
+        loop {
+            let channel =
+                broker.control.live().await?.connection.create_channel().await.map_err(convert)?;
+            let options =
+                QueueDeclareOptions { durable: true, auto_delete: true, ..Default::default() };
+            let declared = channel
+                .queue_declare(name.clone(), options, table([("x-queue-type", text("classic"))]))
+                .await;
+            let taken = match declared {
+                // An account that may not configure takes its chance.
+                Err(error) if reply_code(&error) == Some(ACCESS_REFUSED) => {
+                    return Ok(Self { _consumer: None });
+                }
+                Err(error) => Some(Err(error)),
+                Ok(found) if found.consumer_count() > 0 => None,
+                Ok(_) => {
+                    let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
+                    Some(
+                        channel
+                            .basic_consume(name.clone(), short("turn"), options, table([]))
+                            .await,
+                    )
+                }
+            };
+            match taken {
+                Some(Ok(consumer)) => return Ok(Self { _consumer: Some(consumer) }),
+                Some(Err(error))
+                    if !matches!(reply_code(&error), Some(ACCESS_REFUSED | NOT_FOUND)) =>
+                {
+                    return Err(convert(error));
+                }
+                _ if started.elapsed() > Duration::from_secs(10) => {
+                    return Err(Error::unavailable(format!(
+                        "someone else is going through {queue:?}, and RabbitMQ shows it to one at a time"
+                    )));
+                }
+                _ => sleep(Duration::from_millis(25)).await,
+            }
+        }
+    }
+}

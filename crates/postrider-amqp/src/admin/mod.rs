@@ -1,0 +1,277 @@
+mod look;
+pub mod management;
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use postrider_core::transport::{
+    Admin, Binding, DeadCursor, Finding, MessageState, Outgoing, QueueCounts, RECORD_LIFETIME,
+    Severity,
+};
+use postrider_core::{Bytes, Envelope, Error, ErrorKind, Result};
+use postrider_syntax::name::{check_exchange, check_queue};
+
+use self::look::{Look, Turn};
+use crate::delay::{UNROUTED, last_hop};
+use crate::error::convert;
+use crate::message::Message;
+use crate::names::{self, SINK, WORKERS, short};
+use crate::publish::Dispatch;
+use crate::topology::{Need, on_behalf_of};
+use crate::transport::AmqpTransport;
+
+#[async_trait]
+impl Admin for AmqpTransport {
+    /// The management API's counts are some seconds old, so it is asked only what AMQP cannot tell.
+    async fn queues(&self) -> Result<Vec<(String, QueueCounts)>> {
+        let listed = management::queues(&self.0.settings).await?;
+        let (mut queues, mut declarer) = (Vec::new(), self.0.declarer().await?);
+        for (stored, details) in &listed {
+            let Some(name) =
+                self.0.settings.namespace.strip(stored).filter(|name| check_queue(name).is_ok())
+            else {
+                continue;
+            };
+            let mut depths = [0; 3];
+            for (part, depth) in parts(stored).iter().zip(&mut depths) {
+                // No other connection may even look at an exclusive queue.
+                if listed.get(part).is_some_and(|part| !part.exclusive) {
+                    *depth = declarer.depth(part).await?.unwrap_or(0);
+                }
+            }
+            if !details.exclusive {
+                let counts = self.sum_up(stored, depths);
+                let oldest = details.oldest().filter(|_| counts.ready > 0);
+                queues.push((
+                    name.into(),
+                    QueueCounts { running: details.messages_unacknowledged, oldest, ..counts },
+                ));
+            }
+        }
+        declarer.finish();
+        Ok(queues)
+    }
+
+    /// AMQP tells neither how many messages are unacked, nor for whom the delayed ones are.
+    async fn counts(&self, queue: &str) -> Result<QueueCounts> {
+        let (queue, mut declarer, mut depths) =
+            (self.0.qualify(queue), self.0.declarer().await?, [0; 3]);
+        for (part, depth) in parts(&queue).iter().zip(&mut depths) {
+            *depth = declarer.depth(part).await?.unwrap_or(0);
+        }
+        declarer.finish();
+        Ok(self.sum_up(&queue, depths))
+    }
+
+    async fn bindings(&self) -> Result<Vec<(String, Binding)>> {
+        let namespace = &self.0.settings.namespace;
+        let all = management::bindings(&self.0.settings).await?.into_iter();
+        let ours = all.filter(|bound| bound.destination_type == "queue").filter_map(|bound| {
+            let exchange =
+                namespace.strip(&bound.source).filter(|name| check_exchange(name).is_ok())?;
+            let queue =
+                namespace.strip(&bound.destination).filter(|name| check_queue(name).is_ok())?;
+            Some((
+                queue.into(),
+                Binding { exchange: exchange.into(), pattern: bound.routing_key.clone() },
+            ))
+        });
+        Ok(ours.collect())
+    }
+
+    async fn unbind(&self, queue: &str, binding: &Binding) -> Result<()> {
+        let (queue, exchange) = (self.0.qualify(queue), self.0.qualify(&binding.exchange));
+        let (pattern, channel) =
+            (short(&binding.pattern), self.0.control.live().await?.channel().await?);
+        // The mirror goes first, as it must not promise a delayed message a binding that is gone.
+        let mirror = short(&names::mirror(&exchange));
+        channel
+            .queue_unbind(short(SINK), mirror, pattern.clone(), on_behalf_of(&queue))
+            .await
+            .map_err(convert)?;
+        channel
+            .queue_unbind(short(&queue), short(&exchange), pattern, Default::default())
+            .await
+            .map_err(convert)
+    }
+
+    async fn waiting(
+        &self,
+        queue: &str,
+        is_delayed: bool,
+        skip: usize,
+        limit: usize,
+    ) -> Result<Vec<Envelope>> {
+        if is_delayed {
+            return Err(no_delayed());
+        }
+        let mut look =
+            Look::open(&self.0, queue, self.0.qualify(queue), skip.saturating_add(limit)).await?;
+        let (mut messages, mut passed) = (Vec::new(), 0);
+        while messages.len() < limit {
+            let page = look.next().await?;
+            if page.is_empty() {
+                break;
+            }
+            let count = page.len();
+            let wanted =
+                page.into_iter().skip(skip.saturating_sub(passed)).take(limit - messages.len());
+            messages.extend(wanted.map(|message| message.envelope));
+            passed += count;
+        }
+        Box::new(look).close().await.map(|()| messages)
+    }
+
+    async fn dead_letters(&self, queue: &str) -> Result<Box<dyn DeadCursor>> {
+        Ok(Box::new(Look::open(&self.0, queue, names::dead(&self.0.qualify(queue)), 32).await?))
+    }
+
+    async fn add_dead_letters(&self, queue: &str, letters: &[Envelope]) -> Result<()> {
+        let (name, mut declarer) = (self.0.qualify(queue), self.0.declarer().await?);
+        // Dead letters are listed with their queue.
+        declarer.user_queue(&name, letters.iter().any(|letter| letter.rank() > 0)).await?;
+        declarer.finish();
+        self.send_aside(names::dead(&name), letters.iter().map(Message::stored).collect()).await
+    }
+
+    async fn purge(&self, queue: &str, state: MessageState, _: u64) -> Result<u64> {
+        let [queue, suspects, dead] = parts(&self.0.qualify(queue));
+        let parts = match state {
+            MessageState::Ready => vec![queue, suspects],
+            MessageState::Delayed => return Err(no_delayed()),
+            MessageState::Dead => vec![dead],
+        };
+        let mut purged = 0;
+        for part in parts {
+            // What someone is looking at would come back.
+            let _turn = Turn::take(&self.0, &part).await?;
+            purged += self.0.declarer().await?.purge(&part).await?;
+        }
+        Ok(purged)
+    }
+
+    async fn remove(&self, queue: &str) -> Result<()> {
+        let (queue, channel) =
+            (self.0.qualify(queue), self.0.control.live().await?.channel().await?);
+        for part in parts(&queue).into_iter().chain([names::pause(&queue), last_hop(&queue)]) {
+            channel.queue_delete(short(&part), Default::default()).await.map_err(convert)?;
+        }
+        Ok(())
+    }
+
+    async fn set_paused(&self, queue: &str, is_paused: bool) -> Result<()> {
+        let (flag, mut declarer) = (names::pause(&self.0.qualify(queue)), self.0.declarer().await?);
+        if !is_paused {
+            return declarer.purge(&flag).await.map(drop);
+        }
+        if declarer.depth(&self.0.qualify(queue)).await?.is_none() {
+            return Err(Error::invalid(format!("RabbitMQ has no queue {queue:?}")));
+        }
+        self.send_aside(flag, vec![Message::new(&Outgoing::default())]).await
+    }
+
+    async fn paused(&self, queues: &[String]) -> Result<Vec<bool>> {
+        let (mut paused, mut declarer) = (Vec::new(), self.0.declarer().await?);
+        for queue in queues {
+            paused.push(
+                declarer
+                    .depth(&names::pause(&self.0.qualify(queue)))
+                    .await?
+                    .is_some_and(|depth| depth > 0),
+            );
+        }
+        declarer.finish();
+        Ok(paused)
+    }
+
+    async fn check_in(&self, id: &str, record: &[u8]) -> Result<()> {
+        let mut note = Outgoing::default();
+        note.envelope.properties.message_id = Some(self.0.qualify(id).into());
+        note.envelope.properties.expiration = Some(RECORD_LIFETIME);
+        note.envelope.body = Bytes::copy_from_slice(record);
+        self.send_aside(WORKERS.into(), vec![Message::new(&note)]).await
+    }
+
+    async fn workers(&self) -> Result<Vec<Bytes>> {
+        let (mut look, mut latest) =
+            (Look::open(&self.0, "", WORKERS.into(), 1024).await?, BTreeMap::new());
+        while let notes @ [_, ..] = &look.next().await?[..] {
+            let notes = notes.iter().map(|note| &note.envelope);
+            latest.extend(notes.filter_map(|note| {
+                Some((
+                    self.0.settings.namespace.strip(note.message_id())?.to_owned(),
+                    note.body.clone(),
+                ))
+            }));
+        }
+        Box::new(look).close().await?;
+        Ok(latest.into_values().filter(|record| !record.is_empty()).collect())
+    }
+
+    async fn diagnose(&self) -> Result<Vec<Finding>> {
+        let (major, minor) = self.0.control.live().await?.version;
+        let version = Finding::fine(format!("RabbitMQ is version {major}.{minor}"));
+        let mut findings = vec![version.unless(
+            (major, minor) >= (3, 10),
+            Severity::Problem,
+            "upgrade it to 3.10 or later",
+        )];
+        if let Some(stranded @ 1..) = self.0.declarer().await?.depth(UNROUTED).await? {
+            let advice =
+                "their exchange's last hop was deleted; move them back in the management UI";
+            findings.push(Finding::warning(
+                format!("{stranded} delayed messages are stranded in {UNROUTED}"),
+                advice,
+            ));
+        }
+        // If it cannot be reached, the listing of the queues says so.
+        if let Ok(alarms) = management::alarms(&self.0.settings).await {
+            let text = if alarms.is_empty() {
+                "no node has an alarm".into()
+            } else {
+                format!("alarms block publishing: {}", alarms.join(", "))
+            };
+            findings.push(Finding::fine(text).unless(
+                alarms.is_empty(),
+                Severity::Problem,
+                "free memory or disk, or drain the longest queues",
+            ));
+        }
+        for (name, details) in management::queues(&self.0.settings).await.unwrap_or_default() {
+            let is_ours = self
+                .0
+                .settings
+                .namespace
+                .strip(&name)
+                .is_some_and(|name| check_queue(name).is_ok());
+            if is_ours && !details.durable && !details.exclusive {
+                let found = Finding::fine(format!("the queue {name:?} is not durable"));
+                findings.push(found.unless(false, Severity::Problem, "a restart loses its messages; drain and delete it, and let a worker declare it"));
+            }
+        }
+        Ok(findings)
+    }
+}
+
+impl AmqpTransport {
+    fn sum_up(&self, queue: &str, [ready, suspects, dead]: [u64; 3]) -> QueueCounts {
+        let dead = dead.max(self.0.looked_at.lock().get(&names::dead(queue)).copied().unwrap_or(0));
+        QueueCounts { ready: ready + suspects, dead, ..QueueCounts::default() }
+    }
+
+    async fn send_aside(&self, queue: String, messages: Vec<Message>) -> Result<()> {
+        Dispatch::new(&self.0).await?.store(Need::SideQueue(queue.clone()), queue, messages).await
+    }
+}
+
+/// Where a queue's ready, suspect and dead messages are.
+fn parts(queue: &str) -> [String; 3] {
+    [queue.into(), names::suspects(queue), names::dead(queue)]
+}
+
+fn no_delayed() -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        "RabbitMQ keeps the delayed messages of all queues together, out of reach",
+    )
+}

@@ -16,6 +16,7 @@ fn main() -> ExitCode {
     let server = |variable| std::env::var(variable).ok();
     let quickstart = async |_: &str| quickstart_shows_a_header_a_retry_and_a_dead_letter().await;
     let mut trials = vec![trial("quickstart".into(), &sqlite, quickstart)];
+    trials.push(trial("service".into(), &sqlite, service_serves_metrics_and_probes));
     for (name, url) in [
         ("sqlite", sqlite),
         ("amqp", server("POSTRIDER_TEST_AMQP_URL")),
@@ -65,6 +66,36 @@ fn example(name: &str) -> Command {
 async fn output(name: &str, arguments: &[&str]) -> (bool, String, String) {
     let Output { status, stdout, stderr } = example(name).args(arguments).output().await.unwrap();
     (status.success(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+}
+
+async fn service_serves_metrics_and_probes(url: &str) {
+    use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
+    let mut service =
+        example("service").args([url, "127.0.0.1:0"]).stdout(Stdio::piped()).spawn().unwrap();
+    let announced = BufReader::new(service.stdout.as_mut().unwrap())
+        .lines()
+        .next_line()
+        .await
+        .unwrap()
+        .unwrap();
+    let address = announced.split('/').nth(2).unwrap();
+    let get = async |path: &str| {
+        let (mut socket, mut answer) =
+            (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+        socket
+            .write_all(format!("GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n").as_bytes())
+            .await
+            .unwrap();
+        socket.read_to_string(&mut answer).await.map(|_| answer).unwrap()
+    };
+    for path in ["/livez", "/readyz", "/postrider/api/overview"] {
+        assert!(get(path).await.starts_with("HTTP/1.0 200"), "{path}");
+    }
+    let has_died = |line: &str| {
+        line.contains(r#"name="charges",outcome="dead_lettered"}"#) && !line.ends_with(" 0")
+    };
+    until(async || get("/metrics").await.lines().any(has_died)).await;
 }
 
 async fn until(mut holds: impl AsyncFnMut() -> bool) {

@@ -2,6 +2,7 @@
 
 mod dead;
 mod diagnosis;
+mod edit;
 mod grouping;
 mod info;
 mod message;
@@ -13,6 +14,7 @@ use postrider_core::{Envelope, Error, ErrorKind, Result};
 use postrider_syntax::name::{check_exchange, check_queue};
 
 pub use self::dead::{DeadLetters, Groups};
+pub use self::edit::Edit;
 pub use self::grouping::Group;
 pub use self::info::{BindingInfo, ConsumerInfo, Listing, Overview, QueueInfo, WorkerInfo};
 pub use self::message::MessageInfo;

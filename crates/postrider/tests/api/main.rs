@@ -13,6 +13,7 @@ mod properties;
 mod round_trips;
 mod routes;
 mod start_up;
+mod telemetry;
 mod test_bus;
 mod workers;
 

@@ -1,0 +1,344 @@
+//! The commands on dead letters.
+
+mod transfer;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Args, Subcommand};
+use postrider::admin::{DeadLetters, Edit, Group};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::exit::Exit;
+use crate::input::Input;
+use crate::messages::{self, Found, Paging};
+use crate::output::{self, age, cut, several};
+use crate::session::{Queue, Session, pair};
+
+#[derive(Subcommand)]
+pub enum Dead {
+    /// List dead letters by their error; or one by one, if they are narrowed down
+    List {
+        #[command(flatten)]
+        selection: Selection,
+        /// One by one, though they are not narrowed down
+        #[arg(long)]
+        messages: bool,
+        #[command(flatten)]
+        paging: Paging,
+    },
+    /// Show one in full
+    Show {
+        /// Its message id
+        id: String,
+        /// Its queue [default: any]
+        #[arg(long, short)]
+        queue: Option<String>,
+        /// Print only its body, for editing
+        #[arg(long)]
+        body: bool,
+    },
+    /// Make them ready again, in their own queue alone
+    Replay(Replay),
+    /// Delete them for good
+    Delete(Chosen),
+    /// Write them out, a line of JSON each, and leave them where they are
+    Export {
+        #[command(flatten)]
+        selection: Selection,
+        /// A file that does not exist yet [default: standard output]
+        #[arg(long, short)]
+        file: Option<PathBuf>,
+    },
+    /// Read an export, or the folder of a `PoisonToDirectory`, into the dead letters
+    Import(transfer::Import),
+}
+
+/// Some dead letters: of every queue, unless one is named.
+#[derive(Args)]
+pub struct Selection {
+    #[command(flatten)]
+    queue: Queue,
+    /// Only the one with this message id; give it again for more
+    #[arg(long)]
+    id: Vec<String>,
+    /// Only this group, as `dead list` shows it
+    #[arg(long)]
+    group: Option<String>,
+    /// Only those with this text in their id, name, error, headers or body
+    #[arg(long, value_name = "TEXT", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    search: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Chosen {
+    #[command(flatten)]
+    selection: Selection,
+    /// All of them
+    #[arg(long, conflicts_with_all = ["id", "group", "search"])]
+    all: bool,
+}
+
+#[derive(Args)]
+pub struct Replay {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// A new body, for the one message that --id names
+    #[arg(long, requires = "id")]
+    body: Option<String>,
+    /// The same from a file, or from standard input with `-`
+    #[arg(long, value_name = "FILE", requires = "id", conflicts_with = "body")]
+    body_file: Option<PathBuf>,
+    /// Set a header on each; give it again for more
+    #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = pair)]
+    header: Vec<(String, String)>,
+    /// Remove a header from each
+    #[arg(long, value_name = "NAME")]
+    remove_header: Vec<String>,
+}
+
+impl Dead {
+    pub async fn run(self, session: &Session) -> Result<()> {
+        match self {
+            Self::List { selection, messages, paging } if messages || selection.is_narrowed() => {
+                list(session, &selection, &paging).await
+            }
+            Self::List { selection, paging, .. } => list_groups(session, &selection, &paging).await,
+            Self::Show { id, queue, body } => show(session, &id, queue.as_deref(), body).await,
+            Self::Replay(replay) => replay.run(session).await,
+            Self::Delete(chosen) => delete(session, &chosen).await,
+            Self::Export { selection, file } => {
+                transfer::export(session, &selection, file.as_deref()).await
+            }
+            Self::Import(import) => import.run(session).await,
+        }
+    }
+}
+
+/// The queue that is named, or else each that has dead letters.
+async fn queues(session: &Session, named: Option<&str>) -> Result<Vec<String>> {
+    let admin = session.admin().await?;
+    let Some(queue) = named else {
+        let listed = crate::status::whole(admin.overview().await?.queues);
+        return Ok(listed
+            .into_iter()
+            .filter(|queue| queue.counts.dead > 0)
+            .map(|queue| queue.name)
+            .collect());
+    };
+    if admin.counts(queue).await?.dead == 0 {
+        session.note_doubt(queue).await?;
+    }
+    Ok(vec![queue.into()])
+}
+
+impl Selection {
+    fn is_narrowed(&self) -> bool {
+        !self.id.is_empty() || self.group.is_some() || self.search.is_some()
+    }
+
+    async fn by_queue(&self, session: &Session) -> Result<Vec<(String, DeadLetters)>> {
+        let admin = session.admin().await?;
+        let narrow = |queue: String| {
+            let mut letters = admin.dead(&queue);
+            if !self.id.is_empty() {
+                letters = letters.with_ids(&self.id);
+            }
+            letters = self.group.iter().fold(letters, DeadLetters::in_group);
+            (queue, self.search.iter().fold(letters, |letters, text| letters.containing(text)))
+        };
+        Ok(queues(session, self.queue.given()).await?.into_iter().map(narrow).collect())
+    }
+}
+
+impl Chosen {
+    async fn by_queue(&self, session: &Session) -> Result<Vec<(String, DeadLetters)>> {
+        if !self.all && !self.selection.is_narrowed() {
+            return Err(Exit::usage("say which dead letters: --id, --group, --search or --all"));
+        }
+        self.selection.by_queue(session).await
+    }
+
+    /// Does something to each queue's, and reports how many that came to.
+    async fn change(
+        &self,
+        session: &Session,
+        chosen: &[(String, DeadLetters)],
+        done: &str,
+        action: impl AsyncFn(&DeadLetters) -> postrider::Result<u64>,
+    ) -> Result<()> {
+        let mut count = 0;
+        for (queue, letters) in chosen {
+            let earlier = if count > 0 {
+                format!(", after {count} were {done} in other queues")
+            } else {
+                String::new()
+            };
+            count +=
+                action(letters).await.with_context(|| format!("in the queue {queue}{earlier}"))?;
+        }
+        let reported = session
+            .report(&json!({ done: count }), format!("{} {done}.", several(count, "dead letter")));
+        if !self.all && count < self.selection.id.len().max(1) as u64 {
+            return Err(Exit::not_found(if count == 0 {
+                "no dead letter matches"
+            } else {
+                "some of those ids are no dead letter's"
+            }));
+        }
+        reported
+    }
+}
+
+impl Replay {
+    async fn run(self, session: &Session) -> Result<()> {
+        let mut edit = Edit::default();
+        let from_file = self.body_file.map(|file| {
+            Input::open(Some(&file))?.whole().with_context(|| format!("cannot read {file:?}"))
+        });
+        edit.body = from_file.transpose()?.or(self.body);
+        edit.headers.extend(self.remove_header.into_iter().map(|name| (name, None)));
+        edit.headers.extend(self.header.into_iter().map(|(name, value)| (name, Some(value))));
+        let chosen = self.chosen.by_queue(session).await?;
+        if let Some(body) = &edit.body {
+            check_body(body, &self.chosen.selection, &chosen).await?;
+        }
+        let replay =
+            async |letters: &DeadLetters| letters.replay_edited(|letter| edit.apply(letter)).await;
+        self.chosen.change(session, &chosen, "replayed", replay).await
+    }
+}
+
+/// The old body is gone after the replay, so a slip in the new one must not get that far.
+async fn check_body(
+    body: &str,
+    selection: &Selection,
+    chosen: &[(String, DeadLetters)],
+) -> Result<()> {
+    if selection.id.len() > 1 {
+        return Err(Exit::usage("a new body is for one message, so give one --id"));
+    }
+    let Err(fault) = serde_json::from_str::<serde::de::IgnoredAny>(body) else { return Ok(()) };
+    for (_, letters) in chosen {
+        let is_text = |kind: &str| kind.starts_with("text/") || kind.contains("xml");
+        if letters
+            .page(0, 1)
+            .await?
+            .iter()
+            .any(|letter| !letter.properties.content_type.as_deref().is_some_and(is_text))
+        {
+            return Err(Exit::usage(format!("the new body is not JSON: {fault}")));
+        }
+    }
+    Ok(())
+}
+
+async fn delete(session: &Session, chosen: &Chosen) -> Result<()> {
+    let letters = chosen.by_queue(session).await?;
+    if session.asks() {
+        let mut found = Vec::new();
+        for (queue, letters) in &letters {
+            let count = letters.groups().await?.letters;
+            found.extend(
+                (count > 0).then(|| format!("{} of {queue}", several(count, "dead letter"))),
+            );
+        }
+        if found.is_empty() {
+            return chosen.change(session, &[], "deleted", DeadLetters::delete).await;
+        }
+        session.confirm(format_args!("Delete {} for good", found.join(", ")))?;
+    }
+    chosen.change(session, &letters, "deleted", DeadLetters::delete).await
+}
+
+async fn list(session: &Session, selection: &Selection, paging: &Paging) -> Result<()> {
+    let (admin, chosen, mut found) =
+        (session.admin().await?, selection.by_queue(session).await?, Vec::new());
+    let mut places = 0..;
+    for (queue, letters) in &chosen {
+        let keep = |letter| {
+            if places.next() >= Some(paging.skip) && found.len() < paging.limit {
+                found.push(Found { queue, message: admin.describe(&letter) });
+            }
+            if found.len() < paging.limit {
+                std::ops::ControlFlow::Continue(())
+            } else {
+                std::ops::ControlFlow::Break(())
+            }
+        };
+        letters.for_each(keep).await?;
+    }
+    messages::list(session, &found)
+}
+
+async fn list_groups(session: &Session, selection: &Selection, paging: &Paging) -> Result<()> {
+    #[derive(Serialize)]
+    struct Row {
+        queue: String,
+        #[serde(flatten)]
+        group: Group,
+    }
+    let mut rows = Vec::new();
+    for (queue, letters) in selection.by_queue(session).await? {
+        rows.extend(
+            letters
+                .groups()
+                .await?
+                .groups
+                .into_iter()
+                .map(|group| Row { queue: queue.clone(), group }),
+        );
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse(row.group.count));
+    let total = rows.len();
+    let rows: Vec<_> = rows.into_iter().skip(paging.skip).take(paging.limit).collect();
+    if rows.len() < total {
+        output::note(format_args!(
+            "note: these are {} of {total} groups; --limit shows more",
+            rows.len()
+        ));
+    }
+    let row = |Row { queue, group }| {
+        let reason = group.reason.map(|reason| reason.to_string()).unwrap_or_default();
+        [
+            group.id,
+            queue,
+            group.count.to_string(),
+            age(group.last_at),
+            reason,
+            group.handler.unwrap_or_default(),
+            cut(&group.pattern, 80),
+        ]
+    };
+    match session.json {
+        true => output::json(&rows),
+        false if rows.is_empty() => output::lines(["No dead letters."]),
+        false => {
+            output::table(
+                ["GROUP", "QUEUE", ">COUNT", ">LAST", "REASON", "HANDLER", "ERROR"],
+                rows.into_iter().map(row),
+            )?;
+            output::note(
+                "`dead list --group GROUP` shows a group's letters, and `dead replay --group GROUP` sends them again.",
+            );
+            Ok(())
+        }
+    }
+}
+
+async fn show(session: &Session, id: &str, queue: Option<&str>, only_body: bool) -> Result<()> {
+    let admin = session.admin().await?;
+    for queue in queues(session, queue).await? {
+        let Some(letter) = admin.dead(&queue).with_ids([id]).page(0, 1).await?.pop() else {
+            continue;
+        };
+        let found = Found { queue: &queue, message: admin.describe(&letter) };
+        return match (only_body, session.json) {
+            (true, _) => output::content(messages::body(&found.message)),
+            (false, true) => output::json(&found),
+            (false, false) => messages::in_full(&found),
+        };
+    }
+    Err(Exit::not_found(format!("no dead letter has the id {id:?}")))
+}

@@ -3,15 +3,17 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use postrider_core::transport::{Address, Transport, in_background};
+use postrider_core::transport::{Address, Transport, background, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use sqlx::pool::{PoolConnection, PoolOptions};
 use sqlx::{ConnectOptions, Connection, Database, Executor, Pool};
+use tokio::time::timeout;
 
 use crate::dialect::{Access, Syntax};
 use crate::query::Tables;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a server gets to accept a connection, to answer a ping, and to take leave.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long the user's pool gets to hand over a connection, before one of our own is used.
 const USERS_WAIT: Duration = Duration::from_secs(1);
@@ -48,7 +50,7 @@ pub struct Pools<DB: Database> {
 /// A connection in a transaction. If it is dropped as one, its state is unknown, so it is closed.
 pub struct Held<DB: Database> {
     connection: PoolConnection<DB>,
-    is_open: bool,
+    pub is_open: bool,
     has_begun: bool,
 }
 
@@ -79,8 +81,7 @@ where
     ) -> Result<Self> {
         // A pool keeps trying until it times out, and then no longer knows the cause.
         let options = options.disable_statement_logging();
-        let first =
-            tokio::time::timeout(CONNECT_TIMEOUT, DB::Connection::connect_with(&options)).await;
+        let first = timeout(CONNECT_TIMEOUT, DB::Connection::connect_with(&options)).await;
         let first = first
             .map_err(|_| Error::unavailable("the server does not answer"))?
             .map_err(convert)?;
@@ -111,7 +112,7 @@ where
             let has_room =
                 users.num_idle() > 0 || users.size() < users.options().get_max_connections();
             if has_room {
-                lent = tokio::time::timeout(USERS_WAIT, users.acquire()).await.ok();
+                lent = timeout(USERS_WAIT, users.acquire()).await.ok();
             }
         }
         // An insertion commits by itself, unless a user's connection has that turned off.
@@ -122,7 +123,8 @@ where
             None => self.own.acquire().await,
         };
         let connection = connection.map_err(self.convert)?;
-        let mut held = Held { connection, is_open: true, has_begun };
+        let mut held = Held::new(connection);
+        held.has_begun = has_begun;
         if has_begun {
             held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
         }
@@ -139,8 +141,14 @@ where
     }
 
     pub async fn close(&self) {
-        self.own.close().await;
-        self.for_leases.close().await;
+        let closing = async { tokio::join!(self.own.close(), self.for_leases.close()) };
+        let _ = timeout(CONNECT_TIMEOUT, closing).await;
+    }
+}
+
+impl<DB: Database> Held<DB> {
+    pub fn new(connection: PoolConnection<DB>) -> Self {
+        Self { connection, is_open: true, has_begun: false }
     }
 }
 
@@ -175,6 +183,10 @@ impl<DB: Database> Drop for Held<DB> {
     fn drop(&mut self) {
         if self.is_open {
             self.connection.close_on_drop();
+        } else if let Ok(background) = background() {
+            // sqlx pings a connection that comes back, and would wait for ever on a half-open one.
+            let returning = self.connection.return_to_pool();
+            background.spawn(async { timeout(CONNECT_TIMEOUT, returning).await });
         }
     }
 }

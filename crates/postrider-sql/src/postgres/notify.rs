@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use postrider_core::transport::background;
-use sqlx::postgres::PgListener;
-use sqlx::{AssertSqlSafe, PgPool};
+use sqlx::postgres::{PgListener, PgPoolOptions};
+use sqlx::{Acquire, AssertSqlSafe, ConnectOptions, Connection, Executor, PgPool};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::pooled::{CONNECT_TIMEOUT, Held};
 use crate::query::Tables;
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
@@ -58,12 +59,18 @@ impl Notifier {
 
     async fn send(self: Arc<Self>) {
         while self.take_owed() {
-            // It needs no sync, and if it fails, polling makes up for it.
-            let sql = format!("SET LOCAL synchronous_commit = off; NOTIFY {}", self.channel);
-            let _ = timeout(UNWANTED_AFTER, sqlx::raw_sql(AssertSqlSafe(sql)).execute(&self.pool))
-                .await;
+            // If it fails, polling makes up for it.
+            let _ = timeout(CONNECT_TIMEOUT, self.notify()).await;
             sleep(NOTIFY_GAP).await;
         }
+    }
+
+    async fn notify(&self) -> sqlx::Result<()> {
+        let mut held = Held::new(self.pool.acquire().await?);
+        let sql = format!("SET LOCAL synchronous_commit = off; NOTIFY {}", self.channel);
+        held.execute(sqlx::raw_sql(AssertSqlSafe(sql))).await?;
+        held.is_open = false;
+        Ok(())
     }
 
     fn take_owed(&self) -> bool {
@@ -73,20 +80,31 @@ impl Notifier {
     }
 
     async fn listen(self: Arc<Self>) {
-        if self.hear().await.is_err() {
+        if !matches!(self.pool.close_event().do_until(self.hear()).await, Ok(Ok(()))) {
             sleep(Duration::from_secs(1)).await;
         }
         self.is_listening.store(false, Ordering::Relaxed);
     }
 
     async fn hear(&self) -> sqlx::Result<()> {
-        let mut listener = PgListener::connect_with(&self.pool).await?;
-        listener.listen(&self.channel).await?;
-        while self.asked_at.lock().elapsed() < UNWANTED_AFTER {
-            if let Ok(received) = timeout(UNWANTED_AFTER, listener.try_recv()).await {
-                received?;
-                self.heard.notify_one();
+        // sqlx takes leave of a listener with no time limit, which must not cost the others a place.
+        let options = self.pool.connect_options();
+        let pool = PgPoolOptions::new().acquire_timeout(CONNECT_TIMEOUT).test_before_acquire(false);
+        let pool = pool.connect_lazy_with((*options).clone());
+        let mut listener = PgListener::connect_with(&pool).await?;
+        let mut answer = timeout(CONNECT_TIMEOUT, listener.listen(&self.channel)).await;
+        while let Ok(outcome) = answer {
+            if outcome.is_err() || self.asked_at.lock().elapsed() >= UNWANTED_AFTER {
+                return outcome;
             }
+            answer = match timeout(UNWANTED_AFTER, listener.try_recv()).await {
+                Ok(received) => Ok(received.map(|_| self.heard.notify_one())),
+                Err(_) => timeout(CONNECT_TIMEOUT, listener.acquire().await?.ping()).await,
+            };
+        }
+        // The connection is half open, and only putting another in its place gets it closed.
+        if let Ok(fresh) = timeout(CONNECT_TIMEOUT, options.connect()).await {
+            *listener.acquire().await? = fresh?;
         }
         Ok(())
     }

@@ -1,11 +1,10 @@
 //! Moves a message's body into and out of its envelope.
 
-use std::fmt::Display;
-
 use serde::de::{self, DeserializeOwned};
 use serde::{Serialize, Serializer};
 
 use super::finite::Finite;
+use super::path::located;
 use crate::codec::{self, Codec, Codecs};
 use crate::envelope::JSON;
 use crate::{BoxError, DecodeError, Envelope, Error, ErrorKind, Result, Text};
@@ -121,17 +120,4 @@ fn unreadable(json: &str, error: &serde_json::Error) -> erased_serde::Error {
         .count();
     let closing = usize::from(matches!(read.last(), Some(b'"' | b']' | b'}')));
     de::Error::custom(located(&read[..end - word - closing], error))
-}
-
-/// Puts in front of an error the path of the value in which `json` breaks off.
-fn located(json: &[u8], error: &dyn Display) -> String {
-    let json = [json, b"?"].concat();
-    let broken = serde_path_to_error::deserialize::<_, serde_json::Value>(
-        &mut serde_json::Deserializer::from_slice(&json),
-    );
-    let path = broken.err().map(|broken| broken.path().to_string()).unwrap_or_default();
-    match path.trim_end_matches(['.', '?']) {
-        "" => error.to_string(),
-        path => format!("{path}: {error}"),
-    }
 }

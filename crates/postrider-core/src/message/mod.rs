@@ -4,6 +4,7 @@ mod fingerprint;
 mod finite;
 mod json;
 pub(crate) mod naming;
+mod path;
 pub mod property;
 mod raw;
 

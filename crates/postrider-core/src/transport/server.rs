@@ -1,6 +1,7 @@
 //! The parts of a URL that lead to a server on the network.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 
 use super::Address;
 use crate::{Error, Result};
@@ -93,6 +94,11 @@ fn host_of(text: &str, default_port: u16) -> Result<Host> {
         None => (text, default_port),
     };
     let name = name.trim_start_matches('[').trim_end_matches(']');
+    // Only an IPv6 address has more colons. This may be `user:password` and a host, with no `@`.
+    if name.contains(':') && name.split('%').next().is_none_or(|ip| ip.parse::<Ipv6Addr>().is_err())
+    {
+        return Err(Error::invalid("the URL's host is invalid; write `user:password@host:port`"));
+    }
     Ok(Host { name: if name.is_empty() { "localhost" } else { name }.into(), port })
 }
 
@@ -125,7 +131,9 @@ mod tests {
 
     #[test]
     fn a_password_with_no_host_is_not_shown() {
-        let error = Address::parse("x://user:hunter2").unwrap().server(5).err().unwrap();
-        assert!(!error.to_string().contains("hunter2"));
+        for url in ["x://user:hunter2", "x://user:hunter2host:5", "x://user:hunter2[::1]"] {
+            let error = Address::parse(url).unwrap().server(5).err().unwrap();
+            assert!(!error.to_string().contains("hunter2"));
+        }
     }
 }

@@ -39,6 +39,12 @@ impl Fixture {
         (self.target.connect)(self.url.clone()).await.expect("a second connection")
     }
 
+    /// The same, with a bus on another URL.
+    pub async fn on(&self, url: &str) -> Self {
+        let bus = (self.target.connect)(url.into()).await.expect("a connection");
+        Self { bus, url: url.into(), ..self.clone() }
+    }
+
     /// Starts a worker with one consumer.
     pub async fn start<M: Message>(&self, consumer: Consumer<M>) -> Worker {
         self.bus.worker("test").consumer(consumer).start().await.expect("a worker")

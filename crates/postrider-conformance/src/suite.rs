@@ -9,7 +9,7 @@ use postrider::transport::Capabilities;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::cases::{self, Case};
-use crate::tap::{Defect, Tap};
+use crate::tap::Defect;
 use crate::{Fixture, child};
 
 /// The panics of threads with this name are what their test is looking for.
@@ -106,7 +106,7 @@ impl Suite {
             (target.clone(), format!("{}::is_caught_if_it::{defect:?}", target.name));
         let connect: Connect = Arc::new(move |url| {
             let connecting = (sound.connect)(url);
-            Box::pin(async move { Ok(Tap::broken(&connecting.await?, defect)) })
+            Box::pin(async move { Ok(defect.on(&connecting.await?)) })
         });
         let broken = Target { connect, ..target.clone() };
         let fails = move |case: &Case| {

@@ -18,6 +18,8 @@ use crate::cases::explode;
 /// A way to break a transport, which the suite must notice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
+    /// It removes a message as it hands it out.
+    AcksEarly,
     /// It never removes a message that was acked.
     DropsAcks,
     /// It hands out each message twice.
@@ -31,8 +33,14 @@ pub enum Defect {
 }
 
 impl Defect {
+    /// A bus that reaches the server of `bus` with this defect.
+    pub fn on(self, bus: &Bus) -> Bus {
+        Bus::from_transport(Tap::new(bus, Some(self)))
+    }
+
     pub(crate) fn caught_by(self) -> &'static str {
         match self {
+            Self::AcksEarly => "leases::a_running_message_stays_on_the_server",
             Self::DropsAcks | Self::DeliversTwice => "outcomes::an_acked_message_is_gone",
             Self::IgnoresDelays => "time::a_delay_is_never_early",
             Self::ForgetsAttempts => "outcomes::each_kind_of_failure_is_retried",
@@ -83,10 +91,6 @@ impl Tap {
     pub fn on(bus: &Bus) -> (Bus, Self) {
         let tap = Self::new(bus, None);
         (Bus::from_transport(tap.clone()), tap)
-    }
-
-    pub fn broken(bus: &Bus, defect: Defect) -> Bus {
-        Bus::from_transport(Self::new(bus, Some(defect)))
     }
 
     fn new(bus: &Bus, defect: Option<Defect>) -> Self {
@@ -240,6 +244,10 @@ impl Subscription for Tapped {
         }
         if !messages.is_empty() && self.tap.strikes(Wedge::ReceivePanics) {
             explode("in the transport");
+        }
+        if self.tap.has(Defect::AcksEarly) {
+            let ack = |message: &Incoming| Settlement { tag: message.tag, action: Action::Ack };
+            self.pass().await?.settle(&mut messages.iter().map(ack).collect()).await?;
         }
         if self.tap.has(Defect::DeliversTwice) {
             let again =

@@ -6,10 +6,20 @@ use crate::tap::{Line, Tap};
 use crate::{Fixture, Probe, eventually, soon};
 
 cases! {
+    a_running_message_stays_on_the_server,
     a_dead_workers_messages_come_back_uncharged,
     a_handler_may_outlast_the_lease,
     leases_are_renewed_while_handlers_block_every_thread,
     a_stale_workers_late_result_changes_nothing if timed_leases,
+}
+
+async fn a_running_message_stays_on_the_server(fx: Fixture) {
+    let (stalling, started) = staller();
+    let _worker = fx.start(stalling).await;
+    fx.publish(job(1)).await;
+    started.next().await;
+    let counts = fx.counts("jobs").await;
+    assert_eq!((counts.ready, counts.running.unwrap_or(1)), (0, 1));
 }
 
 async fn a_dead_workers_messages_come_back_uncharged(fx: Fixture) {

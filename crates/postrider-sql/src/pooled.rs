@@ -1,8 +1,10 @@
 //! What the databases on the network share: pools, and transactions on them.
 
 use std::ops::{Deref, DerefMut};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use postrider_core::transport::{Address, Transport, background, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use sqlx::pool::{PoolConnection, PoolOptions};
@@ -45,13 +47,19 @@ pub struct Pools<DB: Database> {
     for_leases: Pool<DB>,
     users: Option<Pool<DB>>,
     convert: Convert,
+    broke_at: BrokeAt,
 }
+
+/// When a connection was last given up. Those that were idle then are most likely dead too, and
+/// finding that out would cost a failed call and a back-off for each.
+type BrokeAt = Arc<Mutex<Option<Instant>>>;
 
 /// A connection in a transaction. If it is dropped as one, its state is unknown, so it is closed.
 pub struct Held<DB: Database> {
     connection: PoolConnection<DB>,
     pub is_open: bool,
     has_begun: bool,
+    broke_at: Option<BrokeAt>,
 }
 
 impl<DB: Database> Pools<DB>
@@ -86,6 +94,8 @@ where
             .map_err(|_| Error::unavailable("the server does not answer"))?
             .map_err(convert)?;
         first.close().await.map_err(convert)?;
+        let broke_at = BrokeAt::default();
+        let last_break = broke_at.clone();
         let pool = PoolOptions::new()
             .acquire_timeout(CONNECT_TIMEOUT)
             .idle_timeout(Duration::from_secs(10))
@@ -97,10 +107,15 @@ where
                     Ok(())
                 })
             })
+            .before_acquire(move |_, connection| {
+                let is_fresh =
+                    last_break.lock().is_none_or(|at| connection.idle_for < at.elapsed());
+                Box::pin(std::future::ready(Ok(is_fresh)))
+            })
             .test_before_acquire(false);
         let sized = |most| pool.clone().max_connections(most).connect_lazy_with(options.clone());
         let own = sized(if users.is_some() { 3 } else { 6 });
-        Ok(Self { own, for_leases: sized(2), users, convert })
+        Ok(Self { own, for_leases: sized(2), users, convert, broke_at })
     }
 
     pub async fn begin(&self, access: Access, sql: &'static str) -> Result<Held<DB>> {
@@ -123,8 +138,8 @@ where
             None => self.own.acquire().await,
         };
         let connection = connection.map_err(self.convert)?;
-        let mut held = Held::new(connection);
-        held.has_begun = has_begun;
+        let broke_at = Some(self.broke_at.clone());
+        let mut held = Held { connection, is_open: true, has_begun, broke_at };
         if has_begun {
             held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
         }
@@ -146,9 +161,10 @@ where
     }
 }
 
+#[cfg(feature = "postgres")]
 impl<DB: Database> Held<DB> {
     pub fn new(connection: PoolConnection<DB>) -> Self {
-        Self { connection, is_open: true, has_begun: false }
+        Self { connection, is_open: true, has_begun: false, broke_at: None }
     }
 }
 
@@ -183,6 +199,7 @@ impl<DB: Database> Drop for Held<DB> {
     fn drop(&mut self) {
         if self.is_open {
             self.connection.close_on_drop();
+            self.broke_at.iter().for_each(|at| *at.lock() = Some(Instant::now()));
         } else if let Ok(background) = background() {
             // sqlx pings a connection that comes back, and would wait for ever on a half-open one.
             let returning = self.connection.return_to_pool();

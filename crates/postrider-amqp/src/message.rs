@@ -7,8 +7,8 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use postrider_core::transport::{Incoming, Namespace, Outgoing};
 use postrider_core::{
-    Bytes, DeliveryMode, Destination, Envelope, ErrorRoute, History, Properties, Route, Text,
-    UnixMillis, Uuid, Value, is_reserved_header,
+    Bytes, DecodeError, DeliveryMode, Destination, Envelope, ErrorRoute, History, Properties,
+    Route, Text, UnixMillis, Uuid, Value, is_reserved_header,
 };
 
 use crate::names::{header, short};
@@ -276,7 +276,12 @@ impl Received {
         let history = self.text(header::HISTORY);
         envelope.history =
             history.and_then(|json| History::from_json(json.as_bytes()).ok()).map(Box::new);
-        Incoming::new(tag, self.lost(), envelope)
+        let mut incoming = Incoming::new(tag, self.lost(), envelope);
+        let version = self.header(header::VERSION).map(|version| values::read(version).describe());
+        incoming.damage = version.filter(|version| version != "1").map(|version| {
+            DecodeError::new(format!("its headers are version {version:?}, and this build reads 1"))
+        });
+        incoming
     }
 
     fn route(&self, queue: &Text, namespace: &Namespace) -> Route {

@@ -57,6 +57,8 @@ pub mod header {
     pub const USER_ID: &str = "postrider-user-id";
     pub const CC: &str = "postrider-cc";
     pub const WRAPPED: &str = "postrider-wrapped";
+    /// Left out while it is 1, since any header slows the broker down.
+    pub const VERSION: &str = "postrider-version";
     /// The start of those that steer a message through the delay levels.
     pub const DELAY: &str = "postrider-delay-";
     pub const DELAY_TO: &str = "postrider-delay-to";

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use postrider_core::transport::{Host, in_background};
 use postrider_core::{Error, ErrorKind, Result};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 pub use self::socket::{Version, connect};
 use crate::error::{ACCESS_REFUSED, NOT_ALLOWED, convert, reply_code};
@@ -49,6 +50,7 @@ pub struct Link {
 pub struct Live {
     pub connection: Connection,
     pub version: Version,
+    hang_up: CancellationToken,
     confirms: bool,
     spare: Mutex<Vec<Channel>>,
     /// What has been seen to exist, or to work, and when.
@@ -74,11 +76,12 @@ impl Link {
 
     pub async fn close(&self) {
         *self.next_host.lock().await = None;
-        let live = self.current.lock().take();
-        if let Some(live) = live.filter(|live| !live.connection.status().blocked()) {
-            // The socket closes with the connection, whether or not the broker answers.
+        let Some(live) = self.current.lock().take() else { return };
+        if !live.connection.status().blocked() {
             let _ = timeout(HANDSHAKE_TIMEOUT, live.connection.close(200, "closed".into())).await;
         }
+        // lapin would wait for ever for a broker that does not answer.
+        live.hang_up.cancel();
     }
 
     fn connected(&self) -> Option<Arc<Live>> {
@@ -126,13 +129,16 @@ impl Link {
         let properties = ConnectionProperties::default().with_connection_name(name.into());
 
         let socket = socket::open(host, settings.tls.as_ref()).await?;
-        let version = socket.version.clone();
+        let (version, hang_up) = (socket.version.clone(), socket.hang_up.clone());
+        // The handshake may be given up, and lapin would go on waiting for it.
+        let hang_up = hang_up.drop_guard();
         let connection =
             socket.hand_to_lapin(uri, properties).await?.map_err(|e| self.explain(e))?;
         let (spare, known, careful, nacking) = Default::default();
         let (version, confirms) =
             (version.get().copied().unwrap_or_default(), self.role == Role::Publisher);
-        Ok(Live { connection, version, confirms, spare, known, careful, nacking })
+        let hang_up = hang_up.disarm();
+        Ok(Live { connection, version, hang_up, confirms, spare, known, careful, nacking })
     }
 
     fn explain(&self, error: lapin::Error) -> Error {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use async_rs::traits::Reactor;
 use async_rs::util::RuntimeParts;
 use async_rs::{Runtime, Tokio};
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt};
 use lapin::tcp::AsyncTcpStream;
 use lapin::uri::AMQPUri;
 use lapin::{Connection, ConnectionProperties};
@@ -21,6 +21,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::codec::FramedRead;
 use tokio_util::compat::{Compat, TokioAsyncReadCompatExt};
 use tokio_util::io::StreamReader;
+use tokio_util::sync::CancellationToken;
 
 use super::repair::Repairer;
 
@@ -34,6 +35,8 @@ pub struct Socket {
     stream: Box<dyn Duplex>,
     /// Set during the handshake. lapin keeps it to itself.
     pub version: Arc<OnceLock<Version>>,
+    /// Ends the input, upon which lapin closes the socket.
+    pub hang_up: CancellationToken,
 }
 
 /// Must be called in the background, whose reactor then serves the socket.
@@ -68,7 +71,10 @@ impl Socket {
         let version = Arc::<OnceLock<Version>>::default();
         let frames =
             FramedRead::with_capacity(reader, Repairer { version: version.clone() }, 128 << 10);
-        Self { stream: Box::new(tokio::io::join(StreamReader::new(frames), writer)), version }
+        let hang_up = CancellationToken::new();
+        let frames = frames.take_until(Box::pin(hang_up.clone().cancelled_owned()));
+        let stream = Box::new(tokio::io::join(StreamReader::new(frames), writer));
+        Self { stream, version, hang_up }
     }
 
     /// Heartbeats run in the background too, where no handler can hold them up.

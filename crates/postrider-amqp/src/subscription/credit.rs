@@ -79,7 +79,10 @@ impl Credit {
             self.oversized_since.is_some_and(|since| is_idle || since.elapsed() > SLOW);
         let is_stuck = |first: &u64| ledger.older_than(SLOW).any(|tag| tag == *first);
         let is_hoarding = ledger.len() > limit && ledger.waiting.front().is_some_and(is_stuck);
-        is_short || stays_oversized || is_hoarding || self.stuck * 2 > self.prefetch
+        // A prefetch counts messages, so one that suited small ones lets a flood of large ones in.
+        let is_flooded =
+            is_oversized && self.prefetch.saturating_mul(self.mean_bytes) > MAX_BYTES * 8;
+        is_short || stays_oversized || is_flooded || is_hoarding || self.stuck * 2 > self.prefetch
     }
 
     /// The prefetch for the next consumer, now that the last has been cancelled.

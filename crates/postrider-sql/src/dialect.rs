@@ -130,9 +130,9 @@ pub struct Syntax {
 }
 
 /// Implements `Connection` and `Row` for a sqlx driver. `$convert` converts its errors, and
-/// `$ids` and `$keys` bind lists.
+/// `$ids` and `$keys` bind lists. `$spell_out` gives the text of a statement that must not be prepared.
 macro_rules! driver {
-    ($database:ty, $connection:ty, $row:ty, $convert:path, persistent: $persistent:literal, ids: $ids:expr, keys: $keys:expr) => {
+    ($database:ty, $connection:ty, $row:ty, $convert:path, persistent: $persistent:literal, ids: $ids:expr, keys: $keys:expr $(, unprepared: $spell_out:path)?) => {
         const _: () = {
             use postrider_core::{ColumnKind, Result, Value};
             use sqlx::Database;
@@ -177,10 +177,18 @@ macro_rules! driver {
                 }
 
                 async fn execute(&mut self, query: Query<'_>) -> Result<u64> {
+                    $(if let Some(sql) = $spell_out(self, &query) {
+                        let done = sqlx::Executor::execute(self, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)));
+                        return Ok(done.await.map_err($convert)?.rows_affected());
+                    })?
                     Ok(bound(query).execute(self).await.map_err($convert)?.rows_affected())
                 }
 
                 async fn fetch(&mut self, query: Query<'_>) -> Result<Vec<Self::Row>> {
+                    $(if let Some(sql) = $spell_out(self, &query) {
+                        let rows = sqlx::Executor::fetch_all(self, sqlx::raw_sql(sqlx::AssertSqlSafe(sql)));
+                        return rows.await.map_err($convert);
+                    })?
                     bound(query).fetch_all(self).await.map_err($convert)
                 }
             }

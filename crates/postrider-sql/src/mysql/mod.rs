@@ -1,5 +1,7 @@
 //! MySQL and MariaDB. Neither can wake a client, so other processes' messages are polled for.
 
+mod unprepared;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -83,7 +85,7 @@ const SERVER: Server<sqlx::MySql> = Server {
 };
 
 // Lists are spelled out, so none is ever bound.
-driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: true, ids: |_| 0, keys: |_| 0);
+driver!(sqlx::MySql, MySqlConnection, MySqlRow, convert, persistent: true, ids: |_| 0, keys: |_| 0, unprepared: unprepared::spell_out);
 
 pub struct MySql {
     pools: Pools<sqlx::MySql>,

@@ -92,7 +92,7 @@ async fn publish(bus: &Bus, seed: u64) {
             call = call.to_exchange("entries").subject(subject);
         }
         calls.spawn(async move {
-            let failed = call.await.err();
+            let failed = call.await.err().inspect(|error| tracing::warn!(?error, first));
             let failed = failed.map(|error| (error.failed_indices(), error.unknown_indices()));
             let (refused, unknown) = failed.unwrap_or_default();
             Record::Answered { first, refused, unknown }.write();

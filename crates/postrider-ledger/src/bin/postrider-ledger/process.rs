@@ -17,7 +17,7 @@ use crate::child::{Order, PART, Part};
 pub type Desk = mpsc::UnboundedSender<Order>;
 
 pub struct Process {
-    name: String,
+    pub name: String,
     child: Child,
     recording: JoinHandle<()>,
 }
@@ -51,6 +51,10 @@ impl Process {
 
     pub fn id(&self) -> u32 {
         self.child.id().expect("a running child")
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.recording.is_finished()
     }
 
     pub fn signal(&self, name: &str) {

@@ -174,15 +174,19 @@ impl Trial {
     /// How long it is until each publisher has had a new entry accepted, and each worker has run one.
     async fn resumption(&self) -> Result<Duration, String> {
         let (since, new) = (Instant::now(), self.book.lock().lines.len());
-        let idle = |book: &Book| Vec::from_iter(EVERYONE.filter(|&at| book.reached[at] <= new));
-        let resumed = self.until("work to resume", |book| idle(book).is_empty()).await;
-        resumed.map_err(|cause| format!("{cause} in the places {:?}", idle(&self.book.lock())))?;
+        for place in EVERYONE {
+            let what = format!("{} to resume", self.processes[place].name);
+            self.until(&what, |book| book.reached[place] > new).await?;
+        }
         Ok(since.elapsed())
     }
 
     async fn until(&self, what: &str, holds: impl Fn(&Book) -> bool) -> Result<(), String> {
         let since = Instant::now();
         while !holds(&self.book.lock()) {
+            if let Some(process) = self.processes.iter().find(|process| process.has_ended()) {
+                return Err(format!("{} has ended unasked", process.name));
+            }
             if since.elapsed() > PATIENCE {
                 return Err(format!("gave up waiting for {what}"));
             }
@@ -196,22 +200,27 @@ impl Trial {
         for place in PUBLISHERS {
             self.end(place).await?;
         }
-        let (since, mut seen_at) = (Instant::now(), Instant::now());
-        while since.elapsed() < PATIENCE {
-            sleep(Duration::from_secs(1)).await;
-            if !leftovers::find(&self.backend, WORKERS.len() as i64).await.is_empty() {
-                seen_at = Instant::now();
+        self.emptiness(WORKERS.len()).await?;
+        if self.book.lock().backlog > 0 {
             // RabbitMQ's counts are seconds old, so what is missing gets time to show.
-            } else if self.book.lock().backlog == 0 || seen_at.elapsed() > LEASE * 2 {
-                break;
-            }
+            sleep(LEASE).await;
+            self.emptiness(WORKERS.len()).await?;
         }
         for place in WORKERS {
             self.end(place).await?;
         }
-        match &leftovers::find(&self.backend, 0).await[..] {
-            [] => Ok(()),
-            left => Err(format!("left on the server: {}", left.join(", "))),
+        self.emptiness(0).await
+    }
+
+    /// Waits until the server has nothing but the leases of so many workers.
+    async fn emptiness(&self, workers: usize) -> Result<(), String> {
+        let since = Instant::now();
+        loop {
+            match &leftovers::find(&self.backend, workers as i64).await[..] {
+                [] => return Ok(()),
+                _ if since.elapsed() < PATIENCE => sleep(Duration::from_secs(1)).await,
+                left => return Err(format!("left on the server: {}", left.join(", "))),
+            }
         }
     }
 

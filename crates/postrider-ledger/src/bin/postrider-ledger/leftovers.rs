@@ -13,11 +13,11 @@ pub async fn find(backend: &Backend, workers: i64) -> Vec<String> {
         ($connection:ty) => {{
             let mut connection = <$connection>::connect(&url).await.expect("a connection");
             let sql = "SELECT (SELECT count(*) FROM postrider_messages WHERE _id > 0 AND _state <> 5), \
-                (SELECT count(*) FROM postrider_leases)";
-            let (rows, leases): (i64, i64) =
+                (SELECT count(*) FROM postrider_leases), (SELECT count(*) FROM postrider_workers)";
+            let (rows, leases, records): (i64, i64, i64) =
                 sqlx::query_as(sql).fetch_one(&mut connection).await.expect("counts");
             connection.close().await.expect("its end");
-            vec![("messages".into(), rows), ("leases".into(), leases - workers)]
+            vec![("messages".into(), rows), ("leases".into(), leases - workers), stale(records, workers)]
         }};
     }
     let counts = match backend.kind {
@@ -31,9 +31,14 @@ pub async fn find(backend: &Backend, workers: i64) -> Vec<String> {
     found.map(|(what, count)| format!("{count} {what}")).collect()
 }
 
+/// The records of dead workers are removed by living ones.
+fn stale(records: i64, workers: i64) -> (String, i64) {
+    ("records of dead workers".into(), if workers > 0 { records - workers } else { 0 })
+}
+
 fn count_keys(url: &str, workers: i64) -> redis::RedisResult<Vec<(String, i64)>> {
     let mut connection = redis::Client::open(url)?.get_connection()?;
-    let mut counts = Vec::new();
+    let mut counts = vec![stale(connection.hlen("postrider:1:workers:")?, workers)];
     for key in connection.keys::<_, Vec<String>>(format!("*{QUEUE}}}:*"))? {
         match key.rsplit(':').next() {
             Some("dead") => {}
@@ -51,8 +56,8 @@ fn count_in_queues(backend: &Backend, workers: i64) -> Vec<(String, i64)> {
     let mut counts = Vec::new();
     for line in backend.nodes[0].control(&command).lines() {
         let [name, messages, consumers] = Vec::from_iter(line.split('\t'))[..] else { continue };
-        // A queue that gives no count is not known to be empty.
-        if !name.starts_with("postrider.dead.") {
+        // The broker expires the workers' records. A queue with no count is not known to be empty.
+        if !name.starts_with("postrider.dead.") && name != "postrider.workers" {
             counts.push((format!("in {name}"), messages.parse().unwrap_or(1)));
         }
         if name == QUEUE {

@@ -28,8 +28,8 @@ const READY: i64 = 2;
 const DELAYED: i64 = 3;
 const DEAD: i64 = 5;
 
-/// One statement takes no further row once it has this many bytes or parameters. MySQL's packets
-/// are limited, and so are everyone's parameters.
+/// A statement of several rows has this many bytes or parameters at most. MySQL's packets are
+/// limited, and so are everyone's parameters.
 pub const MAX_BYTES: usize = 4 << 20;
 const MAX_PARAMETERS: usize = 6144;
 
@@ -203,11 +203,12 @@ impl<'a> Insertion<'a> {
         while let [first, ..] = rows {
             let most =
                 rows.len().min(MAX_PARAMETERS.div_ceil(self.values(first).count()).max(FEW_ROWS));
-            let (mut count, mut bytes) = (0, 0);
-            while count < most && bytes < MAX_BYTES {
-                bytes += rows[count].message.envelope.len();
-                count += 1;
-            }
+            let mut bytes = 0;
+            let fitting = rows[..most].iter().take_while(|row| {
+                bytes += row.message.size();
+                bytes <= MAX_BYTES
+            });
+            let count = fitting.count().max(1);
             // Few different sizes keep the prepared statements few.
             let (these, later) =
                 rows.split_at(if count > FEW_ROWS { count / FEW_ROWS * FEW_ROWS } else { count });

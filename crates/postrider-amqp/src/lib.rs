@@ -6,6 +6,7 @@ mod admin;
 mod broker;
 mod delay;
 mod error;
+mod interop;
 mod link;
 mod message;
 mod names;
@@ -20,6 +21,8 @@ mod values;
 
 use postrider_core::Result;
 use postrider_core::transport::{Address, Transport};
+
+pub use self::interop::{easynetq, rabbitex};
 
 /// Connects to the broker that an `amqp://` or `amqps://` URL names.
 pub async fn connect(address: Address) -> Result<impl Transport> {

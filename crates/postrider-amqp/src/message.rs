@@ -185,7 +185,7 @@ fn headers_to_keep(properties: &BasicProperties) -> BTreeMap<ShortString, AMQPVa
     renamed.chain(user).collect()
 }
 
-trait SetIfSome: Sized {
+pub trait SetIfSome: Sized {
     fn set<T>(self, value: Option<T>, with: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
             Some(value) => with(self, value),
@@ -211,6 +211,16 @@ impl Received {
             exchange, routing_key, redelivered, properties, data, ..
         } = delivery;
         Self { exchange, routing_key, redelivered, properties, body: data.into() }
+    }
+
+    /// One that was kept inside another.
+    pub fn of(
+        exchange: ShortString,
+        routing_key: ShortString,
+        properties: BasicProperties,
+        body: Bytes,
+    ) -> Self {
+        Self { exchange, routing_key, redelivered: false, properties, body }
     }
 
     pub fn size(&self) -> usize {

@@ -12,7 +12,7 @@ use crate::link::Live;
 use crate::message::Message;
 use crate::names::{self, header};
 use crate::send::{Fate, Parcel, send};
-use crate::topology::Need;
+use crate::topology::{Need, Shape};
 use crate::{delay, values};
 
 /// One batch on its way out.
@@ -113,15 +113,29 @@ impl<'a> Dispatch<'a> {
             Destination::Exchange(exchange) => self.broker.qualify(exchange),
             Destination::Queue(queue) => {
                 let name = self.broker.qualify(queue);
-                let need = Need::Queue { name: name.clone(), prioritized: outgoing.prioritized };
+                let need = Need::Queue(
+                    name.clone(),
+                    Shape::new(outgoing.prioritized, outgoing.layout.as_deref()),
+                );
                 return self.pack_for_queue(need, name, message, outgoing.delay).await.map(Some);
             }
         };
         if !self.meets(Need::Exchange(exchange.clone())).await? {
             return Ok(None);
         }
+        let is_ours = |address: &&str| address.starts_with("postrider.reply.");
+        if outgoing.layout.as_ref().is_some_and(|layout| layout.replies_by_exchange)
+            && let Some(address) = outgoing.envelope.properties.reply_to.as_deref().filter(is_ours)
+        {
+            self.meets(Need::ReplyThrough { exchange: exchange.clone(), address: address.into() })
+                .await?;
+        }
         if !is_direct {
-            if !outgoing.allow_unrouted && !self.is_bound(&exchange, &route.subject).await? {
+            // Another framework's subscribers leave no trace in the mirror.
+            if !outgoing.allow_unrouted
+                && outgoing.layout.is_none()
+                && !self.is_bound(&exchange, &route.subject).await?
+            {
                 let cause = format!(
                     "no Postrider worker is bound to {route}; a delayed message is routed when it \
                      is due, so if other clients consume it, say `allow_unrouted`"

@@ -53,6 +53,15 @@ impl ReplyQueue for AmqpReplyQueue {
     }
 }
 
+/// Only the connection that owns the queue may bind it.
+pub async fn bind(broker: &Broker, exchange: &str, address: &str) -> Result<()> {
+    let channel = broker.consumer(LEASE).live().await?.channel().await?;
+    channel
+        .queue_bind(short(address), short(exchange), short(address), Default::default(), table([]))
+        .await
+        .map_err(convert)
+}
+
 pub async fn reply(broker: &Broker, batch: &[Outgoing]) -> Result<()> {
     let parcels = batch.iter().map(|reply| {
         let (Destination::Queue(address) | Destination::Exchange(address)) =

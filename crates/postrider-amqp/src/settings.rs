@@ -22,6 +22,7 @@ pub struct Settings {
     pub heartbeat: u16,
     pub declare: Declare,
     pub queue_type: QueueType,
+    pub dead_letters: DeadLetters,
     pub management: Option<Endpoint>,
 }
 
@@ -39,6 +40,13 @@ pub enum Declare {
 pub enum QueueType {
     Quorum,
     Classic,
+}
+
+/// Where workers put them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum DeadLetters {
+    Own,
+    EasyNetQ,
 }
 
 impl Settings {
@@ -62,6 +70,7 @@ impl Settings {
             connection_name: address.take("connection_name")?.unwrap_or_else(program_name),
             heartbeat: address.take("heartbeat")?.map_or(10, std::num::NonZero::get),
             declare: address.take("declare")?.unwrap_or(Declare::Needed),
+            dead_letters: address.take("dead_letters")?.unwrap_or(DeadLetters::Own),
             queue_type: address.take("queue_type")?.unwrap_or(QueueType::Quorum),
         };
         address.finish()?;
@@ -86,6 +95,18 @@ impl FromStr for Declare {
             "all" => Ok(Self::All),
             "none" => Ok(Self::Nothing),
             _ => Err("expected `needed`, `all` or `none`"),
+        }
+    }
+}
+
+impl FromStr for DeadLetters {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match &*text.to_ascii_lowercase() {
+            "postrider" => Ok(Self::Own),
+            "easynetq" => Ok(Self::EasyNetQ),
+            _ => Err("expected `postrider` or `easynetq`"),
         }
     }
 }

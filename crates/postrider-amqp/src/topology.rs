@@ -1,30 +1,30 @@
 //! Creates what is missing on the broker, and leaves alone what someone else has declared.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lapin::options::{ExchangeDeclareOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{Channel, ExchangeKind};
-use postrider_core::transport::QueueSpec;
+use postrider_core::transport::{self, Layout, QueueArgument, QueueSpec};
 use postrider_core::{Envelope, Error, ErrorKind, Result};
 
 use crate::broker::Broker;
 use crate::delay::{Class, TOP_LEVEL};
 use crate::error::{NOT_FOUND, PRECONDITION_FAILED, convert, reply_code};
+use crate::interop::easynetq::errors;
 use crate::link::Live;
 use crate::names::{self, SINK, short};
-use crate::settings::{Declare, QueueType};
+use crate::replies;
+use crate::settings::{DeadLetters, Declare, QueueType};
 use crate::values::{number, table, text};
 
 /// Something that must hold before a message is published. Names are the broker's.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Need {
     /// A user's queue.
-    Queue {
-        name: String,
-        prioritized: bool,
-    },
+    Queue(String, Shape),
     /// One of the queues that we keep beside a user's.
     SideQueue(String),
     /// An exchange, which is only looked for: with none, there is no binding either.
@@ -35,8 +35,38 @@ pub enum Need {
     },
     DelayToQueue(String),
     DelayToExchange(String),
+    /// That a reply queue is bound to the exchange, under its own name.
+    ReplyThrough {
+        exchange: String,
+        address: String,
+    },
     /// That this account has published to the exchange, and was not refused.
     Welcome(String),
+}
+
+/// What a user's queue is like, if it has to be created.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Shape {
+    pub prioritized: bool,
+    /// Those that another program declares it with, in place of ours.
+    pub arguments: Option<BTreeMap<String, QueueArgument>>,
+}
+
+impl Shape {
+    pub fn new(prioritized: bool, layout: Option<&Layout>) -> Self {
+        let arguments = layout.and_then(|layout| layout.arguments.clone());
+        // Whether their queue orders by priority is theirs to say.
+        Self { prioritized: prioritized && arguments.is_none(), arguments }
+    }
+
+    pub fn of(spec: &QueueSpec) -> Self {
+        Self::new(spec.prioritized, Some(&spec.layout))
+    }
+
+    /// That of a queue with no arguments.
+    pub fn plain() -> Self {
+        Self::new(false, Some(&Layout::foreign([])))
+    }
 }
 
 /// Declares on a channel that is replaced whenever a refusal has closed it.
@@ -86,16 +116,25 @@ impl Declarer<'_> {
 
     pub async fn worker_queue(&mut self, spec: &QueueSpec) -> Result<()> {
         let queue = self.broker.qualify(&spec.name);
-        self.user_queue(&queue, spec.prioritized).await?;
+        self.user_queue(&queue, &Shape::of(spec)).await?;
         self.quorum_queue(&names::dead(&queue), &[]).await?;
         self.quorum_queue(&names::suspects(&queue), &[]).await?;
+        if self.broker.settings.dead_letters == DeadLetters::EasyNetQ {
+            self.user_queue(&self.broker.qualify(errors::QUEUE), &Shape::plain()).await?;
+        }
         self.quorum_queue(&names::pause(&queue), &[]).await?;
         let is_ahead = self.broker.settings.declare != Declare::Needed;
         for binding in &spec.bindings {
             let exchange = self.broker.qualify(&binding.exchange);
             let mirror = names::mirror(&exchange);
             if !self.has_exchange(&exchange).await? {
-                self.exchange(&exchange, ExchangeKind::Topic, None).await?;
+                let kind =
+                    match spec.exchange_kinds.iter().find(|(name, _)| *name == binding.exchange) {
+                        Some((_, transport::ExchangeKind::Direct)) => ExchangeKind::Direct,
+                        Some((_, transport::ExchangeKind::Fanout)) => ExchangeKind::Fanout,
+                        _ => ExchangeKind::Topic,
+                    };
+                self.exchange(&exchange, kind, None).await?;
             }
             self.bind_queue(&exchange, &queue, &binding.pattern, table([])).await?;
             if self.may_declare() {
@@ -134,12 +173,12 @@ impl Declarer<'_> {
 
     /// Whether the broker might delete the queue when its last consumer is cancelled. It fails for a
     /// stream, where each new consumer would skip to the end, and each copy would reach every reader.
-    pub async fn may_auto_delete(&mut self, queue: &str, prioritized: bool) -> Result<bool> {
+    pub async fn may_auto_delete(&mut self, queue: &str, shape: &Shape) -> Result<bool> {
         if !self.may_declare() {
             return Ok(true);
         }
         // The broker compares the flags before the arguments, and names the first that differs.
-        let differs = self.create(queue, self.arguments(prioritized)).await?.err();
+        let differs = self.create(queue, self.arguments(shape)).await?.err();
         let Some(complaint) = differs.map(|error| error.to_string()) else { return Ok(false) };
         if !complaint.contains("arg 'x-") {
             return Ok(true);
@@ -229,7 +268,10 @@ impl Declarer<'_> {
         match need {
             Need::Exchange(name) => return self.has_exchange(name).await,
             Need::Welcome(_) => return Ok(false),
-            Need::Queue { name, prioritized } => self.user_queue(name, *prioritized).await?,
+            Need::Queue(name, shape) => self.user_queue(name, shape).await?,
+            Need::ReplyThrough { exchange, address } => {
+                replies::bind(self.broker, exchange, address).await?
+            }
             Need::SideQueue(name) => self.quorum_queue(name, &[]).await?,
             Need::DelayLevels { class, top } => self.delay_levels(*class, *top).await?,
             Need::DelayToQueue(queue) => self.delay_to_queue(queue).await?,
@@ -239,14 +281,14 @@ impl Declarer<'_> {
     }
 
     /// A queue that exists is used as it is, unless it is known not to order by priority.
-    pub async fn user_queue(&mut self, name: &str, prioritized: bool) -> Result<()> {
-        let exists = self.depth(name).await?.is_some();
+    pub async fn user_queue(&mut self, name: &str, shape: &Shape) -> Result<()> {
+        let (exists, prioritized) = (self.depth(name).await?.is_some(), shape.prioritized);
         match (exists, self.may_declare()) {
             (false, false) => return Err(missing("queue", name)),
             (true, may_declare) if !(may_declare && prioritized) => return Ok(()),
             _ => {}
         }
-        let Err(error) = self.create(name, self.arguments(prioritized)).await? else {
+        let Err(error) = self.create(name, self.arguments(shape)).await? else {
             return Ok(());
         };
         let complaint = error.to_string();
@@ -277,7 +319,15 @@ impl Declarer<'_> {
         }
     }
 
-    fn arguments(&self, prioritized: bool) -> FieldTable {
+    fn arguments(&self, &Shape { prioritized, ref arguments }: &Shape) -> FieldTable {
+        if let Some(arguments) = arguments {
+            let write = |value: &QueueArgument| match value {
+                QueueArgument::Text(value) => text(value),
+                QueueArgument::Integer(number) => AMQPValue::LongLongInt(*number),
+                QueueArgument::Bool(yes) => AMQPValue::Boolean(*yes),
+            };
+            return table(arguments.iter().map(|(name, value)| (&**name, write(value))));
+        }
         let wants_quorum = self.broker.settings.queue_type == QueueType::Quorum;
         if wants_quorum && (!prioritized || self.quorum_has_priorities()) {
             return table(quorum());

@@ -23,6 +23,7 @@ impl Transport for AmqpTransport {
         capabilities.exchanges = true;
         capabilities.priorities = true;
         capabilities.replies = true;
+        capabilities.queue_arguments = true;
         capabilities
     }
 

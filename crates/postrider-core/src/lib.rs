@@ -5,6 +5,7 @@
 
 pub mod codec;
 mod column;
+mod convention;
 mod envelope;
 mod error;
 mod header;
@@ -14,6 +15,7 @@ pub mod transport;
 
 pub use bytes::Bytes;
 pub use column::{Cell, Column, ColumnKind, ColumnSpec, ColumnValue, Filter, Operand};
+pub use convention::Convention;
 pub use envelope::{
     DeadReason, DeliveryMode, Destination, Envelope, ErrorRoute, Failure, History, Properties,
     Route, UnixMillis,
@@ -36,8 +38,8 @@ pub mod __private {
     pub use serde;
 
     pub use crate::Fingerprinter;
-    pub use crate::header::HeaderValue;
     pub use crate::header::fields::*;
+    pub use crate::header::{HeaderForm, HeaderValue};
     pub use crate::message::body::{SerializeBody, read_body, read_empty_body, write_body};
     pub use crate::message::naming::{generic_name, push_placeholder, push_word, type_label};
     pub use crate::message::property::{self, read_property, write_property};

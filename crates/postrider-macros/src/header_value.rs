@@ -31,6 +31,17 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
         (write, read)
     };
     let ident = &input.ident;
+    let numbers = errors.is_none().then(|| quote! {
+        const FORM: #root::__private::HeaderForm = #root::__private::HeaderForm::Enum;
+
+        fn to_number(&self) -> ::core::option::Option<i64> {
+            ::core::option::Option::Some(match self { #(Self::#variants => Self::#variants as i64,)* })
+        }
+
+        fn from_number(number: i64) -> ::core::option::Option<Self> {
+            [#(Self::#variants),*].into_iter().find(|variant| #root::HeaderValue::to_number(variant) == ::core::option::Option::Some(number))
+        }
+    });
     let (parameters, arguments, conditions) = input.generics.split_for_impl();
     quote! {
         #errors
@@ -51,6 +62,8 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
             fn from_header(value: &#root::Value) -> ::core::result::Result<Self, ::std::string::String> {
                 #read
             }
+
+            #numbers
         }
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::DerefMut;
 use std::time::Duration;
 
-use postrider_core::transport::{Outgoing, Transactions};
+use postrider_core::transport::{Layout, Outgoing, Transactions};
 use postrider_core::{
     Destination, Envelope, Error, ErrorKind, Fingerprint, RawMessage, Result, Route, Text,
 };
@@ -19,7 +19,7 @@ pub(crate) const RELAY: &str = "relay";
 pub(crate) const QUEUE: &str = "postrider-outbox";
 
 /// What a relay needs to know besides the envelope: `u` to allow it unrouted, `p` if it is
-/// prioritized, and after `=` a unique message's fingerprint.
+/// prioritized, `f` if its queue is another framework's and `q` if that is a quorum queue, and after `=` a unique message's fingerprint.
 pub(crate) const HEADER: &str = "postrider-outbox";
 
 /// Sends a message to the outbox, with a note of how its publisher meant it.
@@ -27,7 +27,14 @@ pub(crate) fn divert(message: &mut Outgoing) {
     if message.detour.is_some() {
         return;
     }
-    let flags = [(message.allow_unrouted, 'u'), (message.prioritized, 'p')];
+    let arguments = message.layout.take().and_then(|layout| layout.arguments);
+    let is_quorum = arguments.iter().flatten().any(|(_, kind)| *kind == "quorum".into());
+    let flags = [
+        (message.allow_unrouted, 'u'),
+        (message.prioritized, 'p'),
+        (arguments.is_some(), 'f'),
+        (is_quorum, 'q'),
+    ];
     let mut note: String =
         flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
     note.extend(message.unique.take().map(|key| format!("={:032x}", u128::from_be_bytes(key.0))));
@@ -45,6 +52,8 @@ fn restore(envelope: &Envelope) -> Draft {
     message.envelope.history = None;
     message.envelope.headers.remove(HEADER);
     (message.allow_unrouted, message.prioritized) = (flags.contains('u'), flags.contains('p'));
+    let quorum = flags.contains('q').then(|| ("x-queue-type".into(), "quorum".into()));
+    message.layout = flags.contains('f').then(|| Layout::foreign(quorum).into());
     message.unique = u128::from_str_radix(key, 16).ok().map(|key| Fingerprint(key.to_be_bytes()));
     Draft::as_it_is(message)
 }

@@ -3,6 +3,7 @@
 //! The macros apply them at compile time and the runtime at run time, so they live in a crate
 //! that both can use. Each check returns the reason for a refusal as a sentence for the user.
 
+pub mod dotnet;
 pub mod name;
 pub mod subject;
 pub mod time;

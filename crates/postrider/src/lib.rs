@@ -33,12 +33,14 @@ pub mod sql;
 mod test_bus;
 
 pub use connect::{connect, connect_existing, connect_with};
+#[cfg(feature = "amqp")]
+pub use postrider_amqp::{easynetq, rabbitex};
 pub use postrider_core::{
-    BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, DeadReason, DecodeError,
-    DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind, ErrorRoute,
-    Failure, Filter, Fingerprint, HeaderValue, Headers, History, Json, Message, Operand,
-    Properties, RawMessage, Request, Result, Route, Text, UnixMillis, Uuid, Value, codec, limits,
-    transport,
+    BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, Convention, DeadReason,
+    DecodeError, DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind,
+    ErrorRoute, Failure, Filter, Fingerprint, HeaderValue, Headers, History, Json, Message,
+    Operand, Properties, RawMessage, Request, Result, Route, Text, UnixMillis, Uuid, Value, codec,
+    limits, transport,
 };
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{

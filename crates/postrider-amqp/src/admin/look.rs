@@ -9,17 +9,18 @@ use futures_util::StreamExt;
 use lapin::Channel;
 use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
 use postrider_core::transport::{DeadCursor, Incoming};
-use postrider_core::{Envelope, Error, Result, Text};
+use postrider_core::{Envelope, Error, ErrorKind, Result, Text};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::broker::Broker;
 use crate::error::{ACCESS_REFUSED, NOT_FOUND, convert, reply_code};
+use crate::interop::easynetq::errors::{self, Failed};
 use crate::message::{Message, Received};
 use crate::names::{self, short};
 use crate::publish::Dispatch;
 use crate::send::in_order;
 use crate::subscription::LAST_ACKS;
-use crate::topology::Need;
+use crate::topology::{Need, Shape};
 use crate::values::{table, text};
 
 const PAGE_BYTES: usize = 8 << 20;
@@ -40,10 +41,17 @@ pub struct Look {
     page_size: usize,
     /// One for each page: a channel with several consumers returns their messages in any order.
     channels: Vec<Channel>,
-    page: HashMap<u64, Received>,
+    page: HashMap<u64, Letter>,
     /// Whether the last message had never been delivered before.
     is_past_returns: bool,
     acked_at: Option<Instant>,
+}
+
+/// A message of the latest page.
+struct Letter {
+    message: Received,
+    /// The queue that a replay is for. It is not known for what cannot be read in an error queue.
+    home: Option<(String, Shape)>,
 }
 
 impl Look {
@@ -83,6 +91,28 @@ impl Look {
         let depth = declarer.depth(&self.source).await?;
         declarer.finish();
         Ok(depth.unwrap_or(0))
+    }
+
+    /// EasyNetQ's error queue holds the letters of all queues, each inside a message of its own.
+    fn take_in(&mut self, tag: u64, delivery: lapin::message::Delivery) -> Incoming {
+        let is_wrapped = self.name == errors::QUEUE;
+        let failed = is_wrapped.then(|| errors::unwrap(&delivery.data)).flatten();
+        let (letter, failure) = match failed {
+            Some(Failed { queue, message, failure }) => {
+                (Letter { message, home: Some((queue, Shape::plain())) }, Some(failure))
+            }
+            None => {
+                let home =
+                    (!is_wrapped).then(|| (self.broker.qualify(&self.name), Shape::default()));
+                (Letter { message: Received::new(delivery), home }, None)
+            }
+        };
+        let mut opened = self.open_message(tag, &letter.message);
+        if let Some(failure) = failure.filter(|_| opened.envelope.failure().is_none()) {
+            opened.envelope.history.get_or_insert_default().failure = Some(failure);
+        }
+        self.page.insert(tag, letter);
+        opened
     }
 
     fn open_message(&self, tag: u64, message: &Received) -> Incoming {
@@ -125,10 +155,8 @@ impl DeadCursor for Look {
                 .map_err(convert)?;
             let tag = delivery.delivery_tag;
             (self.is_past_returns, is_drained) = (!delivery.redelivered, false);
-            let received = Received::new(delivery);
-            bytes += received.size();
-            messages.push(self.open_message(tag, &received));
-            self.page.insert(tag, received);
+            bytes += delivery.data.len() + 256;
+            messages.push(self.take_in(tag, delivery));
         }
         channel.basic_cancel(short("look"), Default::default()).await.map_err(convert)?;
         self.left = self.left.saturating_sub(messages.len() as u64);
@@ -137,27 +165,34 @@ impl DeadCursor for Look {
     }
 
     async fn remove(&mut self, letters: Vec<(u64, Option<Envelope>)>) -> Result<u64> {
-        let (mut tags, mut copies) = (Vec::new(), Vec::new());
+        let (mut tags, mut copies) = (Vec::new(), HashMap::<_, Vec<_>>::new());
         for (tag, again) in letters {
-            let Some(received) = self.page.remove(&tag) else { continue };
+            let Some(Letter { message, home }) = self.page.remove(&tag) else { continue };
             tags.push(tag);
-            copies.extend(again.map(|again| {
-                let old = self.open_message(tag, &received).envelope;
-                let is_alike = (&old.name, &old.headers, &old.properties)
-                    == (&again.name, &again.headers, &again.properties);
-                if is_alike {
-                    Message::copy_of(&received, &again, 0)
-                } else {
-                    Message::stored(&again)
-                }
-            }));
+            let Some(again) = again else { continue };
+            let unreadable = || {
+                Error::new(
+                    ErrorKind::Refused,
+                    "a message in the error queue is not in the form that EasyNetQ 8 gives it; replay the others by their group",
+                )
+            };
+            let old = self.open_message(tag, &message).envelope;
+            let is_alike = (&old.name, &old.headers, &old.properties)
+                == (&again.name, &again.headers, &again.properties);
+            let copy = if is_alike {
+                Message::copy_of(&message, &again, 0)
+            } else {
+                Message::stored(&again)
+            };
+            copies.entry(home.ok_or_else(unreadable)?).or_default().push(copy);
+        }
+        for ((queue, shape), copies) in copies {
+            Dispatch::new(&self.broker)
+                .await?
+                .store(Need::Queue(queue.clone(), shape), queue, copies)
+                .await?;
         }
         let Some(channel) = self.channels.last() else { return Ok(0) };
-        let (name, prioritized) = (self.broker.qualify(&self.name), false);
-        Dispatch::new(&self.broker)
-            .await?
-            .store(Need::Queue { name: name.clone(), prioritized }, name, copies)
-            .await?;
         let count = tags.len() as u64;
         let multiple = self.page.is_empty();
         if multiple {
@@ -184,7 +219,7 @@ impl DeadCursor for Look {
         }
         // They return a moment after the close, and the next look should find them. Where messages
         // also leave by themselves, the wait is short.
-        let is_steady = self.source == names::dead(&self.broker.qualify(&self.name));
+        let is_steady = self.source == super::dead_queue(&self.broker, &self.name);
         for _ in 0..if is_steady { 400 } else { 10 } {
             if self.channels.is_empty() || self.depth().await? >= self.kept {
                 break;

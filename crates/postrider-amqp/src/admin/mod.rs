@@ -12,12 +12,14 @@ use postrider_core::{Bytes, Envelope, Error, ErrorKind, Result};
 use postrider_syntax::name::{check_exchange, check_queue};
 
 use self::look::{Look, Turn};
+use crate::broker::Broker;
 use crate::delay::{UNROUTED, last_hop};
 use crate::error::convert;
+use crate::interop::easynetq::errors;
 use crate::message::Message;
 use crate::names::{self, SINK, WORKERS, short};
 use crate::publish::Dispatch;
-use crate::topology::{Need, on_behalf_of};
+use crate::topology::{Need, Shape, on_behalf_of};
 use crate::transport::AmqpTransport;
 
 #[async_trait]
@@ -33,14 +35,17 @@ impl Admin for AmqpTransport {
                 continue;
             };
             let mut depths = [0; 3];
-            for (part, depth) in parts(stored).iter().zip(&mut depths) {
+            for (part, depth) in parts(&self.0, name).iter().zip(&mut depths) {
                 // No other connection may even look at an exclusive queue.
-                if listed.get(part).is_some_and(|part| !part.exclusive) {
+                if let Some(part) = part
+                    .as_ref()
+                    .filter(|part| listed.get(*part).is_some_and(|part| !part.exclusive))
+                {
                     *depth = declarer.depth(part).await?.unwrap_or(0);
                 }
             }
             if !details.exclusive {
-                let counts = self.sum_up(stored, depths);
+                let counts = self.sum_up(name, depths);
                 let oldest = details.oldest().filter(|_| counts.ready > 0);
                 queues.push((
                     name.into(),
@@ -54,13 +59,14 @@ impl Admin for AmqpTransport {
 
     /// AMQP tells neither how many messages are unacked, nor for whom the delayed ones are.
     async fn counts(&self, queue: &str) -> Result<QueueCounts> {
-        let (queue, mut declarer, mut depths) =
-            (self.0.qualify(queue), self.0.declarer().await?, [0; 3]);
-        for (part, depth) in parts(&queue).iter().zip(&mut depths) {
-            *depth = declarer.depth(part).await?.unwrap_or(0);
+        let (mut declarer, mut depths) = (self.0.declarer().await?, [0; 3]);
+        for (part, depth) in parts(&self.0, queue).iter().zip(&mut depths) {
+            if let Some(part) = part {
+                *depth = declarer.depth(part).await?.unwrap_or(0);
+            }
         }
         declarer.finish();
-        Ok(self.sum_up(&queue, depths))
+        Ok(self.sum_up(queue, depths))
     }
 
     async fn bindings(&self) -> Result<Vec<(String, Binding)>> {
@@ -105,6 +111,9 @@ impl Admin for AmqpTransport {
         if is_delayed {
             return Err(no_delayed());
         }
+        if queue == errors::QUEUE {
+            return Ok(Vec::new());
+        }
         let mut look =
             Look::open(&self.0, queue, self.0.qualify(queue), skip.saturating_add(limit)).await?;
         let (mut messages, mut passed) = (Vec::new(), 0);
@@ -123,26 +132,33 @@ impl Admin for AmqpTransport {
     }
 
     async fn dead_letters(&self, queue: &str) -> Result<Box<dyn DeadCursor>> {
-        Ok(Box::new(Look::open(&self.0, queue, names::dead(&self.0.qualify(queue)), 32).await?))
+        Ok(Box::new(Look::open(&self.0, queue, dead_queue(&self.0, queue), 32).await?))
     }
 
     async fn add_dead_letters(&self, queue: &str, letters: &[Envelope]) -> Result<()> {
         let (name, mut declarer) = (self.0.qualify(queue), self.0.declarer().await?);
+        if queue == errors::QUEUE {
+            return Err(Error::invalid(
+                "EasyNetQ's error queue takes no imports; name the queue that the letters are for",
+            ));
+        }
         // Dead letters are listed with their queue.
-        declarer.user_queue(&name, letters.iter().any(|letter| letter.rank() > 0)).await?;
+        declarer
+            .user_queue(&name, &Shape::new(letters.iter().any(|letter| letter.rank() > 0), None))
+            .await?;
         declarer.finish();
         self.send_aside(names::dead(&name), letters.iter().map(Message::stored).collect()).await
     }
 
     async fn purge(&self, queue: &str, state: MessageState, _: u64) -> Result<u64> {
-        let [queue, suspects, dead] = parts(&self.0.qualify(queue));
+        let [queue, suspects, dead] = parts(&self.0, queue);
         let parts = match state {
             MessageState::Ready => vec![queue, suspects],
             MessageState::Delayed => return Err(no_delayed()),
             MessageState::Dead => vec![dead],
         };
         let mut purged = 0;
-        for part in parts {
+        for part in parts.into_iter().flatten() {
             // What someone is looking at would come back.
             let _turn = Turn::take(&self.0, &part).await?;
             purged += self.0.declarer().await?.purge(&part).await?;
@@ -151,9 +167,13 @@ impl Admin for AmqpTransport {
     }
 
     async fn remove(&self, queue: &str) -> Result<()> {
-        let (queue, channel) =
+        let (stored, channel) =
             (self.0.qualify(queue), self.0.control.live().await?.channel().await?);
-        for part in parts(&queue).into_iter().chain([names::pause(&queue), last_hop(&queue)]) {
+        for part in parts(&self.0, queue)
+            .into_iter()
+            .flatten()
+            .chain([names::pause(&stored), last_hop(&stored)])
+        {
             channel.queue_delete(short(&part), Default::default()).await.map_err(convert)?;
         }
         Ok(())
@@ -255,7 +275,8 @@ impl Admin for AmqpTransport {
 
 impl AmqpTransport {
     fn sum_up(&self, queue: &str, [ready, suspects, dead]: [u64; 3]) -> QueueCounts {
-        let dead = dead.max(self.0.looked_at.lock().get(&names::dead(queue)).copied().unwrap_or(0));
+        let dead = dead
+            .max(self.0.looked_at.lock().get(&dead_queue(&self.0, queue)).copied().unwrap_or(0));
         QueueCounts { ready: ready + suspects, dead, ..QueueCounts::default() }
     }
 
@@ -264,9 +285,19 @@ impl AmqpTransport {
     }
 }
 
-/// Where a queue's ready, suspect and dead messages are.
-fn parts(queue: &str) -> [String; 3] {
-    [queue.into(), names::suspects(queue), names::dead(queue)]
+/// Where a queue's ready, suspect and dead messages are, if it has such.
+fn parts(broker: &Broker, queue: &str) -> [Option<String>; 3] {
+    let waiting = |name| (queue != errors::QUEUE).then_some(name);
+    [
+        waiting(broker.qualify(queue)),
+        waiting(names::suspects(&broker.qualify(queue))),
+        Some(dead_queue(broker, queue)),
+    ]
+}
+
+/// All that EasyNetQ's error queue holds is dead.
+fn dead_queue(broker: &Broker, queue: &str) -> String {
+    if queue == errors::QUEUE { broker.qualify(queue) } else { names::dead(&broker.qualify(queue)) }
 }
 
 fn no_delayed() -> Error {

@@ -25,6 +25,7 @@ use self::ledger::Ledger;
 use crate::broker::Broker;
 use crate::error::convert;
 use crate::names::{self, short};
+use crate::topology::Shape;
 
 /// Acks are never confirmed, and a closing channel drops those that it has not passed on.
 pub const LAST_ACKS: Duration = Duration::from_millis(150);
@@ -37,7 +38,7 @@ struct Shared {
     /// The queue, as users and as the broker know it.
     name: Text,
     queue: String,
-    prioritized: bool,
+    shape: Shape,
     may_auto_delete: bool,
     state: Mutex<State>,
     /// Held while the consumer is replaced.
@@ -61,9 +62,9 @@ struct State {
 
 impl AmqpSubscription {
     pub async fn open(broker: Arc<Broker>, spec: QueueSpec, lease: Duration) -> Result<Self> {
-        let queue = broker.qualify(&spec.name);
+        let (queue, shape) = (broker.qualify(&spec.name), Shape::of(&spec));
         let mut declarer = broker.declarer().await?;
-        let may_auto_delete = declarer.may_auto_delete(&queue, spec.prioritized).await?;
+        let may_auto_delete = declarer.may_auto_delete(&queue, &shape).await?;
         declarer.finish();
         let channel = broker.consumer(lease).live().await?.channel().await?;
         let (state, resizing, acking, short_of_credit) = Default::default();
@@ -72,7 +73,7 @@ impl AmqpSubscription {
             channel,
             name: spec.name.into(),
             queue,
-            prioritized: spec.prioritized,
+            shape,
             may_auto_delete,
             state,
             resizing,

@@ -12,11 +12,13 @@ use postrider_core::{Error, Result};
 use tokio::time::timeout;
 
 use super::{Shared, State};
+use crate::interop::easynetq::errors;
 use crate::message::{Message, Received};
 use crate::names;
 use crate::publish::Dispatch;
 use crate::send::{Fate, Parcel, in_order};
-use crate::topology::Need;
+use crate::settings::DeadLetters;
+use crate::topology::{Need, Shape};
 
 /// How long a settlement waits for its copies, and how often those that are stuck are tried again.
 /// During an alarm none is confirmed, and the acks that end the alarm must not wait for them.
@@ -144,6 +146,20 @@ impl Shared {
         let (queue, message, wait) = match &one.settlement.action {
             Action::Retry(envelope, wait) => (self.queue.clone(), changed(envelope), *wait),
             Action::DeadLetter(envelope) => {
+                if self.broker.settings.dead_letters == DeadLetters::EasyNetQ
+                    && let Some(error) =
+                        errors::wrap(changed(envelope), envelope, &self.queue, &self.broker)
+                {
+                    let queue = self.broker.qualify(errors::QUEUE);
+                    return dispatch
+                        .pack_for_queue(
+                            Need::Queue(queue.clone(), Shape::plain()),
+                            queue,
+                            error,
+                            Duration::ZERO,
+                        )
+                        .await;
+                }
                 (names::dead(&self.queue), changed(envelope), Duration::ZERO)
             }
             Action::Isolate => (self.lane_queue(Lane::Suspect), unchanged(0), Duration::ZERO),
@@ -152,7 +168,7 @@ impl Shared {
             }
         };
         let need = if queue == self.queue {
-            Need::Queue { name: queue.clone(), prioritized: self.prioritized }
+            Need::Queue(queue.clone(), self.shape.clone())
         } else {
             Need::SideQueue(queue.clone())
         };

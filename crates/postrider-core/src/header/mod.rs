@@ -31,6 +31,39 @@ pub trait HeaderValue: Sized {
     fn when_missing() -> Option<Self> {
         None
     }
+
+    #[doc(hidden)]
+    const FORM: HeaderForm = HeaderForm::Text;
+
+    /// An enum's discriminant.
+    #[doc(hidden)]
+    fn to_number(&self) -> Option<i64> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn from_number(_number: i64) -> Option<Self> {
+        None
+    }
+}
+
+/// What a header's text stands for, so that it can be put in another framework's words.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeaderForm {
+    Text,
+    Integer,
+    Float,
+    Bool,
+    Uuid,
+    Enum,
+    /// A time with a zone.
+    Instant,
+    /// A time with none.
+    DateTime,
+    Date,
+    Time,
+    Duration,
 }
 
 impl PartialEq for Headers {

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use uuid::Uuid;
 
 use super::fields::parse;
-use super::{HeaderValue, Value};
+use super::{HeaderForm, HeaderValue, Value};
 use crate::Text;
 
 macro_rules! displayed {
-    ($read:expr => $($type:ty),+) => {$(
+    ($form:ident, $read:expr => $($type:ty),+) => {$(
         impl HeaderValue for $type {
+            const FORM: HeaderForm = HeaderForm::$form;
+
             fn to_header(&self) -> Result<Option<String>, String> {
                 Ok(Some(self.to_string()))
             }
@@ -24,12 +26,13 @@ macro_rules! displayed {
     )+};
 }
 
-displayed!(string => String, Box<str>, Arc<str>, Cow<'static, str>, Text);
-displayed!(parse => char);
-displayed!(number => i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64);
-displayed!(number => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
-displayed!(boolean => bool);
-displayed!(uuid => Uuid);
+displayed!(Text, string => String, Box<str>, Arc<str>, Cow<'static, str>, Text);
+displayed!(Text, parse => char);
+displayed!(Integer, number => i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
+displayed!(Float, number => f32, f64);
+displayed!(Integer, number => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
+displayed!(Bool, boolean => bool);
+displayed!(Uuid, uuid => Uuid);
 
 fn string<T: From<String>>(value: &Value) -> Result<T, String> {
     Ok(value.to_text()?.into_owned().into())
@@ -60,6 +63,8 @@ fn uuid(value: &Value) -> Result<Uuid, String> {
 }
 
 impl<T: HeaderValue> HeaderValue for Option<T> {
+    const FORM: HeaderForm = T::FORM;
+
     fn to_header(&self) -> Result<Option<String>, String> {
         self.as_ref().map_or(Ok(None), T::to_header)
     }
@@ -70,5 +75,13 @@ impl<T: HeaderValue> HeaderValue for Option<T> {
 
     fn when_missing() -> Option<Self> {
         Some(None)
+    }
+
+    fn to_number(&self) -> Option<i64> {
+        self.as_ref()?.to_number()
+    }
+
+    fn from_number(number: i64) -> Option<Self> {
+        T::from_number(number).map(Some)
     }
 }

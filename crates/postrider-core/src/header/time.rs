@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use jiff::{SignedDuration, Timestamp, civil};
 
 use super::fields::parse;
-use super::{HeaderValue, Value};
+use super::{HeaderForm, HeaderValue, Value};
 
 /// A point in time, whichever library's type it is.
 pub trait Instant: Sized {
@@ -48,8 +48,10 @@ where
 
 /// Implements `HeaderValue` from an expression for the text and one for the value.
 macro_rules! header {
-    ($type:ty, |$this:ident| $write:expr, |$value:ident| $read:expr) => {
+    ($type:ty, $form:ident, |$this:ident| $write:expr, |$value:ident| $read:expr) => {
         impl HeaderValue for $type {
+            const FORM: HeaderForm = HeaderForm::$form;
+
             fn to_header(&self) -> Result<Option<String>, String> {
                 let $this = self;
                 Ok(Some($write.to_string()))
@@ -62,23 +64,24 @@ macro_rules! header {
     };
 }
 
-header!(Timestamp, |time| time, |value| timestamp(value));
-header!(civil::DateTime, |time| time, |value| zoneless(value));
-header!(civil::Date, |date| date, |value| zoneless(value));
-header!(civil::Time, |time| time, |value| zoneless(value));
-header!(SignedDuration, |duration| duration, |value| parse(value));
-header!(jiff::Span, |span| span, |value| parse(value));
+header!(Timestamp, Instant, |time| time, |value| timestamp(value));
+header!(civil::DateTime, DateTime, |time| time, |value| zoneless(value));
+header!(civil::Date, Date, |date| date, |value| zoneless(value));
+header!(civil::Time, Time, |time| time, |value| zoneless(value));
+header!(SignedDuration, Duration, |duration| duration, |value| parse(value));
+header!(jiff::Span, Duration, |span| span, |value| parse(value));
 #[cfg(feature = "jiff")]
-header!(jiff::ZonedDateTime, |time| time, |value| parse(value).or_else(|cause| Ok(timestamp(
-    value
-)
-.map_err(|_| cause)?
-.to_zoned_datetime(jiff::tz::TimeZone::UTC))));
+header!(jiff::ZonedDateTime, Instant, |time| time, |value| parse(value).or_else(|cause| Ok(
+    timestamp(value).map_err(|_| cause)?.to_zoned_datetime(jiff::tz::TimeZone::UTC)
+)));
 
-header!(SystemTime, |time| time.to_jiff()?, |value| Self::from_jiff(timestamp(value)?));
-header!(Duration, |duration| SignedDuration::try_from(*duration).map_err(text)?, |value| {
-    Self::try_from(parse::<SignedDuration>(value)?).map_err(text)
-});
+header!(SystemTime, Instant, |time| time.to_jiff()?, |value| Self::from_jiff(timestamp(value)?));
+header!(
+    Duration,
+    Duration,
+    |duration| SignedDuration::try_from(*duration).map_err(text)?,
+    |value| { Self::try_from(parse::<SignedDuration>(value)?).map_err(text) }
+);
 
 impl Instant for Timestamp {
     fn to_jiff(&self) -> Result<Timestamp, String> {
@@ -165,6 +168,8 @@ mod chrono_types {
     where
         Self: From<DateTime<FixedOffset>>,
     {
+        const FORM: HeaderForm = HeaderForm::Instant;
+
         fn to_header(&self) -> Result<Option<String>, String> {
             let east = self.fixed_offset().offset().local_minus_utc();
             parts::with_offset(self.to_jiff()?, east).map(Some)
@@ -176,15 +181,23 @@ mod chrono_types {
         }
     }
 
-    header!(NaiveDate, |date| write_date(date)?, |value| read_date(zoneless(value)?));
-    header!(NaiveTime, |time| write_time(time)?, |value| read_time(zoneless(value)?));
-    header!(NaiveDateTime, |both| write_date(both)?.to_datetime(write_time(both)?), |value| {
-        let both: civil::DateTime = zoneless(value)?;
-        Ok(read_date(both.date())?.and_time(read_time(both.time())?))
-    });
-    header!(TimeDelta, |span| SignedDuration::new(span.num_seconds(), span.subsec_nanos()), |v| {
-        delta(parse(v)?)
-    });
+    header!(NaiveDate, Date, |date| write_date(date)?, |value| read_date(zoneless(value)?));
+    header!(NaiveTime, Time, |time| write_time(time)?, |value| read_time(zoneless(value)?));
+    header!(
+        NaiveDateTime,
+        DateTime,
+        |both| write_date(both)?.to_datetime(write_time(both)?),
+        |value| {
+            let both: civil::DateTime = zoneless(value)?;
+            Ok(read_date(both.date())?.and_time(read_time(both.time())?))
+        }
+    );
+    header!(
+        TimeDelta,
+        Duration,
+        |span| SignedDuration::new(span.num_seconds(), span.subsec_nanos()),
+        |v| { delta(parse(v)?) }
+    );
 
     fn delta(duration: SignedDuration) -> Result<TimeDelta, String> {
         let nanos = TimeDelta::nanoseconds(duration.subsec_nanos().into());
@@ -238,6 +251,7 @@ mod time_types {
 
     header!(
         OffsetDateTime,
+        Instant,
         |time| parts::with_offset(time.to_jiff()?, time.offset().whole_seconds())?,
         |value| {
             let offset = UtcOffset::from_whole_seconds(parts::seconds_east(value)).map_err(text)?;
@@ -245,11 +259,12 @@ mod time_types {
             time.checked_to_offset(offset).ok_or_else(|| OUT_OF_RANGE.into())
         }
     );
-    header!(UtcDateTime, |time| time.to_jiff()?, |v| Self::from_jiff(timestamp(v)?));
-    header!(Date, |date| write_date(*date)?, |value| read_date(zoneless(value)?));
-    header!(Time, |time| write_time(*time)?, |value| Ok(read_time(zoneless(value)?)));
+    header!(UtcDateTime, Instant, |time| time.to_jiff()?, |v| Self::from_jiff(timestamp(v)?));
+    header!(Date, Date, |date| write_date(*date)?, |value| read_date(zoneless(value)?));
+    header!(Time, Time, |time| write_time(*time)?, |value| Ok(read_time(zoneless(value)?)));
     header!(
         PrimitiveDateTime,
+        DateTime,
         |both| write_date(both.date())?.to_datetime(write_time(both.time())?),
         |value| {
             let both: civil::DateTime = zoneless(value)?;
@@ -258,6 +273,7 @@ mod time_types {
     );
     header!(
         ::time::Duration,
+        Duration,
         |span| SignedDuration::new(span.whole_seconds(), span.subsec_nanoseconds()),
         |value| parse(value).map(duration)
     );

@@ -12,7 +12,7 @@ pub use self::fingerprint::{Fingerprint, Fingerprinter};
 pub use self::json::Json;
 pub use self::raw::RawMessage;
 use crate::codec::Codecs;
-use crate::{ColumnSpec, DecodeError, Destination, Envelope, Result, Text};
+use crate::{ColumnSpec, Convention, DecodeError, Destination, Envelope, Result, Text};
 
 /// A type that can be published and handled. Derive it.
 #[diagnostic::on_unimplemented(
@@ -34,7 +34,7 @@ pub trait Message: Sized + Send + 'static {
 
     /// Whether a message that travels under `name` is one of this type.
     fn has_name(name: &str) -> bool {
-        Self::is_untyped() || Self::name() == name || Self::DESCRIPTION.aliases.contains(&name)
+        Self::is_untyped() || Self::name() == name || Self::DESCRIPTION.is_also_called(name)
     }
 
     /// The type's dequeue columns.
@@ -106,6 +106,8 @@ pub struct Description {
     pub unique: bool,
     /// Whether it is a [`Request`].
     pub is_request: bool,
+    /// The other framework that it follows, if any.
+    pub convention: Option<&'static dyn Convention>,
 }
 
 /// Where a message type goes unless a publish says otherwise.
@@ -132,6 +134,7 @@ impl Description {
         prioritized: false,
         unique: false,
         is_request: false,
+        convention: None,
     };
 
     /// Whether the type says that it goes to an exchange.
@@ -144,10 +147,19 @@ impl Description {
         matches!(self.route, DefaultRoute::Open)
     }
 
+    /// Whether `name` is an alias of the type, or another spelling of its name.
+    pub fn is_also_called(&self, name: &str) -> bool {
+        self.aliases.contains(&name)
+            || self.convention.is_some_and(|convention| convention.is_called(name))
+    }
+
     /// The pattern that matches every subject of the type: `*` for each word with a placeholder,
     /// or `#` if the type has no subject.
     pub fn pattern(&self) -> String {
         use postrider_syntax::subject::{HOLE, words};
+        if let Some(pattern) = self.convention.and_then(Convention::pattern) {
+            return pattern.into();
+        }
         let words: Vec<_> =
             words(self.subject).map(|word| if word.contains(HOLE) { "*" } else { word }).collect();
         // A lone placeholder may be empty, and then the subject has no word for `*` to match.

@@ -4,6 +4,7 @@ mod address;
 mod admin;
 mod background;
 mod contract;
+mod layout;
 mod outage;
 mod router;
 mod server;
@@ -17,6 +18,7 @@ pub use self::admin::{
 };
 pub use self::background::{background, in_background};
 pub use self::contract::{ReplyQueue, Subscription, Transactions, Transport};
+pub use self::layout::{ExchangeKind, Layout, QueueArgument};
 pub use self::outage::Outage;
 pub use self::router::Router;
 pub use self::server::{Host, Server, TlsFiles};

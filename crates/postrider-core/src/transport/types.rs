@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::{ExchangeKind, Layout};
 use crate::{ColumnSpec, DecodeError, Envelope, Error, ErrorKind, Fingerprint, Result, Route};
 
 /// What a transport can do.
@@ -26,6 +27,8 @@ pub struct Capabilities {
     pub replies: bool,
     /// [Looking](super::Admin::waiting) at a ready message leaves no trace on it.
     pub quiet_browsing: bool,
+    /// Queues have [arguments](Layout::arguments).
+    pub queue_arguments: bool,
 }
 
 impl Capabilities {
@@ -41,6 +44,7 @@ impl Capabilities {
             unique: false,
             replies: false,
             quiet_browsing: false,
+            queue_arguments: false,
         }
     }
 
@@ -66,6 +70,10 @@ pub struct QueueSpec {
     pub columns: Vec<ColumnSpec>,
     /// Its bindings.
     pub bindings: Vec<Binding>,
+    /// How it is declared.
+    pub layout: Layout,
+    /// The kind of each of its exchanges that is not a topic exchange.
+    pub exchange_kinds: Vec<(String, ExchangeKind)>,
 }
 
 impl QueueSpec {
@@ -98,6 +106,8 @@ pub struct Outgoing {
     pub allow_unrouted: bool,
     /// Whether a queue that is declared for it must order by priority.
     pub prioritized: bool,
+    /// How what it needs is declared, if not in the transport's own way.
+    pub layout: Option<Box<Layout>>,
     /// A queue skips it if a message that was published with this fingerprint is there, and has
     /// neither expired nor ever been received.
     pub unique: Option<Fingerprint>,

@@ -6,6 +6,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
 use syn::{GenericParam, Generics, Ident, parse_quote};
 
+use super::convention::{self, Convention};
 use super::field::{Binding, Conversion, Field};
 use super::model::Model;
 use super::patterns::{request, uniqueness};
@@ -21,7 +22,7 @@ pub fn implementation(model: &Model) -> TokenStream {
     let serializer =
         if model.own_serde { quote!(__p::serde::Serialize) } else { quote!(__Written) };
     let (description, name, routing) = (description(model), name(model), routing(model));
-    let writes = model.fields.iter().map(write_field);
+    let writes = model.fields.iter().map(|field| write_field(model, field));
     let decode = decode(model);
     let (hashed_body, fingerprinter) = uniqueness(model);
     let request = request(model, &generics);
@@ -35,6 +36,9 @@ pub fn implementation(model: &Model) -> TokenStream {
             quote!(__envelope.properties.#property.get_or_insert(#root::Text::from_static(#text));),
         )
     });
+    let is_wrapped = matches!(model.convention, Some(Convention::RabbitEx(_)));
+    let wrap = is_wrapped.then(|| quote!(.and_then(|()| #root::rabbitex::wrap(__envelope))));
+    let reply_check = convention::reply_check(model);
     let (column_writes, column_specs) = super::columns::in_message_impl(model);
     quote! {
         #[allow(dead_code, non_snake_case, clippy::all, clippy::pedantic)]
@@ -44,6 +48,7 @@ pub fn implementation(model: &Model) -> TokenStream {
             use ::core::result::Result as __Result;
 
             #shadows
+            #reply_check
 
             #[automatically_derived]
             impl #parameters __p::SerializeBody for #ident #arguments #conditions {
@@ -79,7 +84,7 @@ pub fn implementation(model: &Model) -> TokenStream {
                     #(#writes)*
                     #column_writes
                     #(#formats)*
-                    __p::write_body(__envelope, __codecs, self)
+                    __p::write_body(__envelope, __codecs, self) #wrap
                 }
 
                 fn decode_with(
@@ -184,7 +189,7 @@ fn description(model: &Model) -> TokenStream {
     let subject = model.subject.as_ref().map(|subject| subject.filled(&HOLE.to_string()));
     let subject = subject.unwrap_or_default();
     let (allow_unrouted, unique) = (model.allow_unrouted.is_some(), model.unique.is_some());
-    let is_request = model.reply.is_some();
+    let (is_request, convention) = (model.reply.is_some(), convention::description(model));
     let is_priority =
         |f: &Field| matches!(&f.binding, Binding::Property(name) if name == "Priority");
     let prioritized = model.fields.iter().any(is_priority);
@@ -197,6 +202,7 @@ fn description(model: &Model) -> TokenStream {
             prioritized: #prioritized,
             unique: #unique,
             is_request: #is_request,
+            convention: #convention,
         }
     }
 }
@@ -271,12 +277,23 @@ fn method(ty: &syn::Type, of_trait: &TokenStream, method: &str) -> TokenStream {
     quote_spanned!(first=> <#ty as #of_trait>::#method)
 }
 
+/// .NET has text of its own for most types.
+fn header_function(model: &Model, ty: &syn::Type, name: &str) -> TokenStream {
+    match convention::module(model).filter(|_| model.is_easynetq()) {
+        Some(module) => {
+            let name = Ident::new(name, ty.span());
+            quote_spanned!(ty.span()=> #module::#name::<#ty>)
+        }
+        None => method(ty, &quote!(__p::HeaderValue), name),
+    }
+}
+
 /// The property's type, and the trait of the fields that fit it.
 fn property(name: &Ident) -> (TokenStream, TokenStream) {
     (quote!(__p::property::#name), quote!(__p::property::Fits<__p::property::#name>))
 }
 
-fn write_field(field: &Field) -> TokenStream {
+fn write_field(model: &Model, field: &Field) -> TokenStream {
     let Field { member, ty, .. } = field;
     let value = quote!(&self.#member);
     match &field.binding {
@@ -296,7 +313,7 @@ fn write_field(field: &Field) -> TokenStream {
             };
             let text = match conversion {
                 Conversion::HeaderValue => {
-                    let write = method(ty, &quote!(__p::HeaderValue), "to_header");
+                    let write = header_function(model, ty, "to_header");
                     quote!(__p::apply(#value, #write))
                 }
                 Conversion::Text => custom(quote_spanned!(ty.span()=> __p::display)),
@@ -307,7 +324,7 @@ fn write_field(field: &Field) -> TokenStream {
     }
 }
 
-fn read_field(field: &Field) -> TokenStream {
+fn read_field(model: &Model, field: &Field) -> TokenStream {
     let Field { member, ty, .. } = field;
     let default = field.default.as_ref().map(|function| quote!(|| __Option::Some(#function())));
     match &field.binding {
@@ -328,10 +345,10 @@ fn read_field(field: &Field) -> TokenStream {
                 }
             };
             let (convert, missing) = match conversion {
-                Conversion::HeaderValue => {
-                    let of_trait = quote!(__p::HeaderValue);
-                    (method(ty, &of_trait, "from_header"), method(ty, &of_trait, "when_missing"))
-                }
+                Conversion::HeaderValue => (
+                    header_function(model, ty, "from_header"),
+                    method(ty, &quote!(__p::HeaderValue), "when_missing"),
+                ),
                 Conversion::Text => {
                     let parse = quote_spanned!(ty.span()=> __p::parse);
                     custom(quote!(#parse(__value)))
@@ -347,23 +364,24 @@ fn read_field(field: &Field) -> TokenStream {
 }
 
 fn decode(model: &Model) -> TokenStream {
+    let module = convention::module(model).unwrap_or(quote!(__p));
     if model.own_serde {
         let members = model.bound_fields().map(|field| &field.member);
-        let values = model.bound_fields().map(read_field);
+        let values = model.bound_fields().map(|field| read_field(model, field));
         return quote! {
             #[allow(unused_mut)]
-            let mut __message: Self = __p::read_body(__envelope, __codecs)?;
+            let mut __message: Self = #module::read_body(__envelope, __codecs)?;
             #(__message.#members = #values;)*
             __Result::Ok(__message)
         };
     }
     let (_, arguments, _) = model.input.generics.split_for_impl();
     let is_empty = model.body_fields().next().is_none() && !model.is_tuple();
-    let read = if is_empty { quote!(read_empty_body) } else { quote!(read_body) };
+    let read = if is_empty { quote!(__p::read_empty_body) } else { quote!(#module::read_body) };
     let members = model.fields.iter().map(|field| &field.member);
-    let values = model.fields.iter().map(read_field);
+    let values = model.fields.iter().map(|field| read_field(model, field));
     quote! {
-        let __body: __Read #arguments = __p::#read(__envelope, __codecs)?;
+        let __body: __Read #arguments = #read(__envelope, __codecs)?;
         __Result::Ok(Self { #(#members: #values),* })
     }
 }

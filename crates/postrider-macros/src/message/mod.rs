@@ -2,6 +2,7 @@
 
 mod check;
 mod columns;
+mod convention;
 mod expand;
 mod field;
 mod model;

@@ -1,6 +1,7 @@
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Fields, LitStr, Path};
 
+use super::convention::{self, Convention};
 use super::field::{Binding, Field};
 use super::template::Template;
 use crate::arguments::Arguments;
@@ -24,6 +25,7 @@ pub struct Model<'a> {
     pub content_encoding: Option<LitStr>,
     /// Whether the body goes through the type's own serde impls.
     pub own_serde: bool,
+    pub convention: Option<Convention>,
     pub serde: SerdeAttributes,
     pub fields: Vec<Field<'a>>,
 }
@@ -37,9 +39,10 @@ impl<'a> Model<'a> {
             Data::Struct(data) => data.fields.iter().zip(data.fields.members()).collect(),
             _ => Vec::new(),
         };
-        let model = Self {
+        let name = arguments.string("name");
+        let mut model = Self {
             input,
-            name: arguments.string("name").unwrap_or_else(own_name),
+            name: name.clone().unwrap_or_else(own_name),
             aliases: arguments.strings("alias"),
             queue: arguments.string("queue").map(template),
             exchange: arguments.string("exchange").map(template),
@@ -50,6 +53,7 @@ impl<'a> Model<'a> {
             content_type: arguments.string("content_type"),
             content_encoding: arguments.string("content_encoding"),
             own_serde: arguments.flag("serde").is_some(),
+            convention: Convention::read(&mut arguments, mistakes),
             root: arguments.root(),
             serde: SerdeAttributes::of(&input.attrs, mistakes),
             fields: fields
@@ -58,7 +62,12 @@ impl<'a> Model<'a> {
                 .collect(),
         };
         arguments.finish("message attribute");
+        convention::apply(&mut model, name.is_some(), mistakes);
         model
+    }
+
+    pub fn is_easynetq(&self) -> bool {
+        matches!(self.convention, Some(Convention::EasyNetQ(_)))
     }
 
     pub fn body_fields(&self) -> impl Iterator<Item = &Field<'a>> {

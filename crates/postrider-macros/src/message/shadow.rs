@@ -20,8 +20,11 @@ pub fn structs(model: &Model, generics: &Generics) -> TokenStream {
     let rename = model.serde.find("rename").is_none().then(|| quote!(rename = #remote,));
     let expected = format!("struct {ident}");
     let expecting = model.serde.find("expecting").is_none().then(|| quote!(expecting = #expected,));
+    let pascal_case = (model.is_easynetq() && model.serde.find("rename_all").is_none())
+        .then(|| quote!(rename_all = "PascalCase",));
     let theirs = model.serde.except(&["crate", "bound", "default"]);
-    let common = quote!(crate = #serde_path, bound = "", #rename #expecting #(#theirs,)*);
+    let common =
+        quote!(crate = #serde_path, bound = "", #rename #expecting #pascal_case #(#theirs,)*);
 
     let (parameters, arguments, conditions) = generics.split_for_impl();
     let mirror = |name: TokenStream, keeps: fn(&Field) -> bool| {

@@ -3,6 +3,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use postrider_core::transport::QueueArgument;
 use postrider_core::{ColumnSpec, Description, Message, Text};
 
 use super::{Callable, FilterSource, Handler, IntoFilter, LACKS_REPLY};
@@ -52,6 +53,17 @@ impl<M: Message> Consumer<M> {
     /// Like [`bind`](Self::bind), for every subject that `M` can have.
     pub fn exchange(self, exchange: impl Into<String>) -> Self {
         self.binding(Some(exchange.into()), None)
+    }
+
+    /// Has RabbitMQ's queue created with this argument, and with none of Postrider's own. It is for a
+    /// queue that another program declares too, which must find the arguments that it gives.
+    pub fn queue_argument(
+        mut self,
+        name: impl Into<String>,
+        value: impl Into<QueueArgument>,
+    ) -> Self {
+        self.spec.options.arguments.push((name.into(), value.into()));
+        self
     }
 
     /// Sets how many of the queue's messages, or batches, are handled at once. The default is 16.
@@ -172,6 +184,10 @@ pub(crate) struct MessageType {
 }
 
 impl MessageType {
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name == name || self.description.is_also_called(name)
+    }
+
     /// Its name and its aliases.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         [&*self.name].into_iter().chain(self.description.aliases.iter().copied())
@@ -183,6 +199,7 @@ impl MessageType {
 pub(crate) struct Options {
     pub queue: Option<String>,
     pub bindings: Vec<BindingSpec>,
+    pub arguments: Vec<(String, QueueArgument)>,
     pub concurrency: Option<usize>,
     pub rate_limit: Option<(u32, Duration)>,
     pub batch_size: Option<usize>,

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
-use postrider_core::{DecodeError, Envelope, Headers, Message, Text, UnixMillis, Value};
+use postrider_core::{Convention, DecodeError, Envelope, Headers, Message, UnixMillis, Value};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::States;
+use super::{MessageType, States};
 use crate::telemetry::context;
 use crate::{Bus, Publish, PublishAll, Retry, request};
 
@@ -36,8 +36,8 @@ pub(crate) struct Scope {
     pub bus: Option<Bus>,
     pub queue: String,
     pub retry: Retry,
-    /// The names of the messages that a handler replies to.
-    pub requests: Vec<Text>,
+    /// The messages that a handler replies to.
+    pub requests: Vec<MessageType>,
     /// Whether the policy holds also while a caller waits, as it does if it is the queue's own.
     pub retries_requests: bool,
     pub states: Arc<States>,
@@ -172,22 +172,34 @@ impl Delivery {
 
     /// The publish that answers this message, if it says where to.
     pub(crate) fn reply<R: Message>(&self, reply: &R) -> Option<Publish> {
-        request::reply(self.scope().bus.as_ref()?, self.envelope(), reply)
+        request::reply(self.scope().bus.as_ref()?, self.envelope(), self.convention(), reply)
     }
 
-    /// Whether it is a request that a handler here replies to.
-    pub(crate) fn is_request(&self) -> bool {
-        let requests = &self.scope().requests;
-        self.envelope().name.as_ref().map_or(!requests.is_empty(), |name| requests.contains(name))
+    /// The publish that tells a waiting caller that its request has failed for good.
+    pub(crate) fn refusal(&self, error: &str) -> Option<Publish> {
+        let bus = self.scope().bus.as_ref().filter(|_| self.has_caller())?;
+        request::refusal(bus, self.envelope(), self.convention(), error)
     }
 
-    /// Whether its reply goes to a caller that waits, and not to a queue that lasts.
-    pub(crate) fn has_caller(&self) -> bool {
-        self.envelope().properties.reply_to.as_deref().is_some_and(request::is_callers)
+    /// Its type, if it is a request that a handler here replies to.
+    fn request(&self) -> Option<&MessageType> {
+        let name = self.envelope().name.as_deref();
+        self.scope().requests.iter().find(|request| name.is_none_or(|name| request.is_called(name)))
+    }
+
+    fn convention(&self) -> Option<&'static dyn Convention> {
+        self.request()?.description.convention
+    }
+
+    /// Whether it is a request whose reply goes to a caller that waits, and not to a queue that lasts.
+    fn has_caller(&self) -> bool {
+        let address =
+            self.envelope().properties.reply_to.as_deref().filter(|_| self.request().is_some());
+        address.is_some_and(|address| request::is_callers(address, self.convention()))
     }
 
     fn is_only_attempt(&self) -> bool {
-        !self.scope().retries_requests && self.is_request() && self.has_caller()
+        !self.scope().retries_requests && self.has_caller()
     }
 
     pub(crate) fn states(&self) -> &States {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use postrider_core::codec::Codecs;
 use postrider_core::transport::Outgoing;
 use postrider_core::{
-    DeliveryMode, Destination, Envelope, Error, Fingerprinter, History, Message, Result, Route,
-    Text, UnixMillis,
+    Convention, DeliveryMode, Destination, Envelope, Error, Fingerprinter, History, Message,
+    Result, Route, Text, UnixMillis,
 };
 use uuid::{NoContext, Timestamp, Uuid};
 
@@ -19,6 +19,7 @@ pub(crate) struct Draft {
     subject: Result<Text>,
     subject_is_explicit: bool,
     pub needs_columns: bool,
+    convention: Option<&'static dyn Convention>,
     pub fingerprinter: Option<Fingerprinter>,
 }
 
@@ -27,6 +28,8 @@ impl Draft {
         let mut outgoing = Outgoing::default();
         outgoing.allow_unrouted = M::DESCRIPTION.allow_unrouted;
         outgoing.prioritized = M::DESCRIPTION.prioritized;
+        let convention = M::DESCRIPTION.convention;
+        outgoing.layout = convention.map(|convention| convention.layout().into());
         outgoing.envelope.name = Some(name.clone());
         outgoing.envelope.route.destination = message.destination();
         message.encode_with(&mut outgoing.envelope, codecs).map_err(|error| error.context(name))?;
@@ -37,6 +40,7 @@ impl Draft {
             subject,
             subject_is_explicit: false,
             needs_columns: false,
+            convention,
             fingerprinter,
         })
     }
@@ -65,6 +69,7 @@ impl Draft {
             subject,
             subject_is_explicit: false,
             needs_columns: false,
+            convention: None,
             fingerprinter: None,
         }
     }
@@ -96,6 +101,7 @@ impl Draft {
         if let Some(fingerprinter) = self.fingerprinter {
             outgoing.unique = Some(fingerprinter.finish(envelope));
         }
+        self.convention.iter().for_each(|convention| convention.seal(envelope));
         stamp(envelope, now);
         Ok(outgoing)
     }

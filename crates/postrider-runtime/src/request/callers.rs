@@ -34,7 +34,7 @@ type Waiting = Arc<Mutex<Line>>;
 
 #[derive(Default)]
 struct Line {
-    /// By the request's message id.
+    /// By the request's message id; or for another framework's, its correlation id.
     callers: HashMap<Text, oneshot::Sender<Envelope>>,
     was_used: bool,
     is_closed: bool,

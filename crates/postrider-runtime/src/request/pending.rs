@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use postrider_core::limits::{EXPIRATION, fit_error_text};
 use postrider_core::{Envelope, Error, ErrorKind, HeaderValue, Message, Result};
 
-use super::FAILURE;
+use super::{Foreign, error_in};
 use crate::handler::Scope;
 use crate::middleware::Handling;
 use crate::publish::new_id;
@@ -22,13 +22,19 @@ use crate::{Bus, Delivery, Outcome, Publish};
 pub struct PendingReply<R> {
     unsent: Option<(Bus, Publish)>,
     timeout: Duration,
+    foreign: Foreign,
     waiting: Option<BoxFuture<'static, Result<R>>>,
 }
 
 impl<R: Message> PendingReply<R> {
-    pub(crate) fn new(bus: &Bus, request: &impl Message) -> Self {
+    pub(crate) fn new<M: Message>(bus: &Bus, request: &M) -> Self {
         let unsent = Some((bus.clone(), bus.publish(request)));
-        Self { unsent, timeout: Duration::from_secs(30), waiting: None }
+        Self {
+            unsent,
+            timeout: Duration::from_secs(30),
+            foreign: M::DESCRIPTION.convention,
+            waiting: None,
+        }
     }
 
     /// Sets how long it waits for the reply. The default is 30 seconds. The request expires then
@@ -78,11 +84,11 @@ impl<R: Message> Future for PendingReply<R> {
     type Output = Result<R>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<R>> {
-        let (unsent, timeout) = (self.unsent.take(), self.timeout);
+        let (unsent, timeout, foreign) = (self.unsent.take(), self.timeout, self.foreign);
         let start = || {
             Box::pin(async move {
                 let (bus, publish) = unsent.ok_or_else(Error::closed)?;
-                let reply = exchange(&bus, publish, timeout).await?;
+                let reply = exchange(&bus, publish, timeout, foreign).await?;
                 let unfit = |cause| {
                     Error::new(
                         ErrorKind::Failed,
@@ -102,7 +108,12 @@ impl<R: Message> Future for PendingReply<R> {
 }
 
 /// Sends a request, and returns its reply.
-async fn exchange(bus: &Bus, publish: Publish, timeout: Duration) -> Result<Envelope> {
+async fn exchange(
+    bus: &Bus,
+    publish: Publish,
+    timeout: Duration,
+    foreign: Foreign,
+) -> Result<Envelope> {
     let can = &bus.shared.capabilities;
     can.require("requests", true, can.replies)?;
     if bus.is_outbox {
@@ -112,13 +123,13 @@ async fn exchange(bus: &Bus, publish: Publish, timeout: Duration) -> Result<Enve
     }
     let (started, mut was_sent) = (bus.transport().now(), false);
     let exchanging = async {
-        let own_id = publish
-            .drafts
-            .iter()
-            .flatten()
-            .find_map(|draft| draft.outgoing.envelope.properties.message_id.clone());
+        let own =
+            publish.drafts.iter().flatten().next().map(|draft| &draft.outgoing.envelope.properties);
+        let own_id = own.and_then(|own| own.message_id.clone());
         let id = own_id.filter(|id| !id.is_empty()).unwrap_or_else(|| new_id(started));
-        let mut ticket = bus.shared.callers.enter(bus, id.clone()).await?;
+        let known_by = own.and_then(|own| own.correlation_id.clone()).filter(|_| foreign.is_some());
+        let mut ticket =
+            bus.shared.callers.enter(bus, known_by.unwrap_or_else(|| id.clone())).await?;
         let publish = publish.stamp(|Envelope { properties, enqueued_at, .. }| {
             // It expires when the caller gives up, however long the reply queue took to open.
             *enqueued_at = started;
@@ -140,8 +151,7 @@ async fn exchange(bus: &Bus, publish: Publish, timeout: Duration) -> Result<Enve
         let error = Error::new(ErrorKind::TimedOut, format!("no reply came within {timeout:?}"));
         Err(if was_sent { error.with_unknown_outcome() } else { error })
     })?;
-    if reply.name.as_deref() == Some(FAILURE) {
-        let error = fit_error_text(String::from_utf8_lossy(&reply.body).into());
+    if let Some(error) = error_in(&reply, foreign).map(fit_error_text) {
         return Err(Error::new(ErrorKind::Failed, format!("the request failed: {error}")));
     }
     pass_middleware(bus, reply).await

@@ -151,8 +151,9 @@ impl WorkerBuilder {
             .and_then(|()| plan::make(name, self.consumers.clone(), self.auto_subscribe, bus))
             .map_err(|cause| self.refusal(&cause))?;
         let can = &bus.shared.capabilities;
-        for QueuePlan { spec, filter, routes, .. } in &queues {
+        for QueuePlan { spec, filter, routes, has_own_arguments, .. } in &queues {
             can.require("requests", !routes.requests().is_empty(), can.replies)?;
+            can.require("queue arguments", *has_own_arguments, can.queue_arguments)?;
             can.require("filters", filter.is_some(), can.columns)?;
             can.require("exchanges", !spec.bindings.is_empty(), can.exchanges)?;
             can.require("priorities", spec.prioritized, can.priorities)?;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use postrider_core::ErrorRoute;
+use postrider_core::{ErrorRoute, RawMessage};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, Semaphore};
@@ -87,9 +87,9 @@ pub(super) struct QueueContext {
 }
 
 /// An error report that is ready to be sent.
-pub(super) struct Report {
-    pub content: ErrorReport,
-    pub route: ErrorRoute,
+pub(super) enum Report {
+    Own(ErrorReport, ErrorRoute),
+    Foreign(RawMessage, ErrorRoute),
 }
 
 impl WorkerContext {
@@ -167,11 +167,17 @@ impl QueueContext {
     }
 
     /// A report has no error route, so it causes no other.
-    pub fn send_report(&self, Report { content, route }: Report) {
-        let publish = self.worker.settings.bus.publish(&content).to_exchange(route.exchange);
-        let correlation_id = content.original.correlation_id.map(Into::into);
-        let publish = publish.subject(route.subject).caused_by(correlation_id.as_ref());
-        self.send_aside(publish, content.original.body_bytes.min(ReportedMessage::MAX_BODY_BYTES));
+    pub fn send_report(&self, report: Report) {
+        let bus = &self.worker.settings.bus;
+        let (publish, bytes, route) = match report {
+            Report::Own(content, route) => {
+                let correlation_id = content.original.correlation_id.as_deref().map(Into::into);
+                let bytes = content.original.body_bytes.min(ReportedMessage::MAX_BODY_BYTES);
+                (bus.publish(&content).caused_by(correlation_id.as_ref()), bytes, route)
+            }
+            Report::Foreign(content, route) => (bus.publish(&content), content.body.len(), route),
+        };
+        self.send_aside(publish.to_exchange(route.exchange).subject(route.subject), bytes);
     }
 
     /// Sends word of a failure, of about this many bytes, without holding anything up.

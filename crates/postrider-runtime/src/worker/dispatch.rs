@@ -19,7 +19,7 @@ use super::stats::Tally;
 use super::{batch, intercept};
 use crate::guard::guarded;
 use crate::telemetry::spans;
-use crate::{Delivery, ErrorAction, ErrorReport, Poison, PoisonAction, ReportedMessage, request};
+use crate::{Delivery, ErrorAction, ErrorReport, Poison, PoisonAction, ReportedMessage};
 
 pub(super) fn dispatch(work: Work) -> impl Future<Output = ()> {
     let envelopes = work.claims().iter().map(|claim| claim.delivery.envelope());
@@ -258,11 +258,8 @@ impl<'a> Case<'a> {
 
     /// Tells a caller that waits, and returns the report for the error route.
     fn give_up(self, fault: &Fault) -> Option<Box<Report>> {
-        if self.delivery.is_request() && self.delivery.has_caller() {
-            let refusal = request::refusal(&self.settings().bus, self.envelope, &fault.error);
-            refusal
-                .into_iter()
-                .for_each(|refusal| self.queue.send_aside(refusal, fault.error.len()));
+        if let Some(refusal) = self.delivery.refusal(&fault.error) {
+            self.queue.send_aside(refusal, fault.error.len());
         }
         self.report(ErrorAction::Reject, fault)
     }
@@ -271,6 +268,13 @@ impl<'a> Case<'a> {
         let handler = fault.handler.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         spans::fail(&Span::current(), &action);
         self.queue.vitals.note_error(format!("{handler}{}", fault.error));
+        let convention =
+            self.queue.plan.routes.find(self.envelope).and_then(|(route, _)| route.convention());
+        if let Some((route, report)) = convention
+            .and_then(|convention| convention.report(self.envelope, action == ErrorAction::Reject))
+        {
+            return Some(Box::new(Report::Foreign(report, route)));
+        }
         let route = self.envelope.error_route.clone()?;
         let content = ErrorReport {
             action,
@@ -281,7 +285,7 @@ impl<'a> Case<'a> {
             host: self.settings().host.clone(),
             original: ReportedMessage::of(self.envelope),
         };
-        Some(Box::new(Report { content, route: *route }))
+        Some(Box::new(Report::Own(content, *route)))
     }
 
     fn history(self) -> History {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use postrider_core::{Destination, Envelope, Text};
+use postrider_core::{Convention, Destination, Envelope};
 use postrider_syntax::subject;
 
 use crate::handler::{Callable, MessageType, Need, Registration, States};
@@ -67,7 +67,7 @@ impl Routes {
         let typed = match (envelope.name.as_deref(), &self.0[..]) {
             (None | Some(""), [only]) => Some(only),
             (None, _) => None,
-            (Some(name), all) => all.iter().find(|route| route.message.names().any(|n| n == name)),
+            (Some(name), all) => all.iter().find(|route| route.message.is_called(name)),
         };
         let wanting = |route| Some((route, TypeRoute::wanting(route, envelope)?));
         typed.and_then(wanting).or_else(|| self.untyped().and_then(wanting))
@@ -88,11 +88,11 @@ impl Routes {
         Ok(())
     }
 
-    /// The names of the messages that a handler replies to.
-    pub fn requests(&self) -> Vec<Text> {
+    /// The messages that a handler replies to.
+    pub fn requests(&self) -> Vec<MessageType> {
         let answered =
             self.0.iter().filter(|route| route.handlers.iter().any(|handler| handler.call.replies));
-        answered.flat_map(|route| route.message.names()).map(Text::from).collect()
+        answered.map(|route| route.message.clone()).collect()
     }
 
     /// The longest that one message's handlers and hooks may take.
@@ -140,6 +140,10 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
 }
 
 impl TypeRoute {
+    pub fn convention(&self) -> Option<&'static dyn Convention> {
+        self.message.description.convention
+    }
+
     /// Returns the handler's index.
     pub fn add(&mut self, mut new: PlannedHandler) -> Result<usize, String> {
         new.index = self.handlers.len();

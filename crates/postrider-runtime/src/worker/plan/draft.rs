@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use postrider_core::transport::{Binding, QueueSpec};
-use postrider_core::{DefaultRoute, limits};
+use postrider_core::transport::{Binding, ExchangeKind, QueueArgument, QueueSpec};
+use postrider_core::{Convention, DefaultRoute, limits};
 use postrider_syntax::{name, subject};
 
 use super::{DEFAULT_TIMEOUT, Planned, QueuePlan, agree};
@@ -53,6 +53,9 @@ impl<'a> Draft<'a> {
         let ConsumerSpec { message, options: shared, handlers } = consumer;
         self.spec.columns.extend(message.columns.iter().cloned());
         self.spec.prioritized |= message.description.prioritized;
+        self.options.arguments.extend(shared.arguments.iter().cloned());
+        let layout = message.description.convention.map(Convention::layout).unwrap_or_default();
+        self.set_arguments(layout.arguments.clone())?;
         for (HandlerSpec { name, call }, mut own) in handlers.into_iter().zip(own) {
             name::check_label("handler", &name)?;
             agree("timeout", &mut own.timeout, &shared.timeout)?;
@@ -71,7 +74,11 @@ impl<'a> Draft<'a> {
             }
             self.set_options(&shared)?;
             self.set_options(&own)?;
-            let selectors = self.bind(&message, [&own.bindings[..], &shared.bindings].concat())?;
+            let selectors = self.bind(
+                &message,
+                layout.exchange_kind,
+                [&own.bindings[..], &shared.bindings].concat(),
+            )?;
             let route = self.routes.of(&message)?;
             let handler = PlannedHandler { index: 0, name: name.clone(), call, timeout, selectors };
             let owner = route.add(handler)?;
@@ -97,6 +104,19 @@ impl<'a> Draft<'a> {
         agree("retry", &mut merged.retry, &options.retry)
     }
 
+    fn set_arguments(
+        &mut self,
+        arguments: Option<impl IntoIterator<Item = (String, QueueArgument)>>,
+    ) -> Planned<()> {
+        let Some(arguments) = arguments else { return Ok(()) };
+        let merged = self.spec.layout.arguments.get_or_insert_default();
+        for (name, value) in arguments {
+            name::check_label("queue argument", &name)?;
+            agree(&name, &mut merged.insert(name.clone(), value.clone()), &Some(value))?;
+        }
+        Ok(())
+    }
+
     fn overridden<T>(&self, value: impl Fn(&QueueConfig) -> Option<T>) -> Option<T> {
         self.overrides.iter().rev().find_map(|entry| value(entry))
     }
@@ -105,6 +125,7 @@ impl<'a> Draft<'a> {
     fn bind(
         &mut self,
         message: &MessageType,
+        kind: ExchangeKind,
         mut wanted: Vec<BindingSpec>,
     ) -> Planned<Vec<Selector>> {
         if wanted.is_empty() && message.description.has_exchange() {
@@ -130,6 +151,9 @@ impl<'a> Draft<'a> {
             if !self.spec.bindings.contains(&binding) {
                 self.spec.bindings.push(binding);
             }
+            self.spec
+                .exchange_kinds
+                .extend((kind != ExchangeKind::Topic).then(|| (exchange.clone(), kind)));
             selectors.push(Selector { exchange, pattern });
         }
         Ok(selectors)
@@ -138,6 +162,8 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self, name: &str) -> Planned<QueuePlan> {
         self.spec.name = name.into();
         let flow = self.flow()?;
+        let has_own_arguments = !self.options.arguments.is_empty();
+        self.set_arguments(has_own_arguments.then(|| self.options.arguments.clone()))?;
         let has_own_retry = self.options.retry.is_some()
             || self.overrides.iter().any(|entry| entry.retry != RetryConfig::default());
         let retry =
@@ -153,6 +179,7 @@ impl<'a> Draft<'a> {
             has_own_retry,
             longest_attempt,
             filter,
+            has_own_arguments,
             routes: self.routes,
         })
     }

@@ -28,6 +28,7 @@ pub(super) struct QueuePlan {
     /// The longest that an attempt may take, with its hooks and middleware.
     pub longest_attempt: Duration,
     pub filter: Option<FilterSource>,
+    pub has_own_arguments: bool,
     pub routes: Routes,
 }
 
@@ -147,11 +148,13 @@ fn queue_name(worker: &str, consumer: &ConsumerSpec, own: &[Options]) -> Planned
     let ConsumerSpec { message, options, .. } = consumer;
     let is_bound = own.iter().chain([options]).any(|options| !options.bindings.is_empty());
     let name = &message.name;
+    let foreign = message.description.convention.and_then(|convention| convention.queue(worker));
     let unnamed = |why| format!("`{name}` {why}, so its handler needs an explicit `queue`");
     let queue = match (&options.queue, message.description.route) {
         (Some(queue), _) => queue.clone(),
         (_, DefaultRoute::Queue(Some(queue))) => queue.into(),
         (_, DefaultRoute::Queue(None)) => return Err(unnamed("has a placeholder in its queue")),
+        _ if foreign.is_some() => foreign.unwrap_or_default(),
         _ if !message.description.aliases.is_empty() => {
             return Err(unnamed(
                 "has an alias, and a queue named after it would strand the old one",

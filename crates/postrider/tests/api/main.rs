@@ -7,6 +7,7 @@ mod compile_errors;
 #[cfg(feature = "config")]
 mod configuration;
 mod connecting;
+mod dotnet;
 mod fingerprints;
 mod headers;
 mod properties;

@@ -73,5 +73,9 @@ mod manual {
         configuration: "../../docs/configuration.md",
         extending: "../../docs/extending.md",
         testing: "../../docs/testing.md",
+        operations: "../../docs/operations.md",
+        dashboard: "../../docs/dashboard.md",
+        telemetry: "../../docs/telemetry.md",
+        interop: "../../docs/interop.md",
     }
 }

@@ -80,7 +80,7 @@ header!(
     Duration,
     Duration,
     |duration| SignedDuration::try_from(*duration).map_err(text)?,
-    |value| { Self::try_from(parse::<SignedDuration>(value)?).map_err(text) }
+    |value| Self::try_from(parse::<SignedDuration>(value)?).map_err(text)
 );
 
 impl Instant for Timestamp {
@@ -196,7 +196,7 @@ mod chrono_types {
         TimeDelta,
         Duration,
         |span| SignedDuration::new(span.num_seconds(), span.subsec_nanos()),
-        |v| { delta(parse(v)?) }
+        |value| delta(parse(value)?)
     );
 
     fn delta(duration: SignedDuration) -> Result<TimeDelta, String> {

@@ -86,19 +86,18 @@ pub fn apply(model: &mut Model, has_name: bool, mistakes: &Mistakes) {
         .iter()
         .for_each(|prefix| mistakes.check(prefix, name::check_queue(&prefix.value())));
     let template = |text: &str| Some(Template::parse(LitStr::new(text, name.span()), mistakes));
-    let routes = [&model.queue, &model.exchange, &model.subject]
-        .into_iter()
-        .flatten()
-        .map(|template| &template.literal);
-    let for_subscribers = || queue_prefix.iter().chain(exchange_type);
+    let for_subscribers = queue_prefix.iter().chain(exchange_type);
     if model.reply.is_some() {
-        routes
-            .chain(for_subscribers())
+        [&model.queue, &model.exchange, &model.subject]
+            .into_iter()
+            .flatten()
+            .map(|template| &template.literal)
+            .chain(for_subscribers)
             .for_each(|option| mistakes.at(option, "EasyNetQ routes a request by its type alone"));
         (model.queue, model.exchange, model.subject) =
             (None, template(RPC_EXCHANGE), template(&name.value()));
     } else if model.queue.is_some() {
-        for_subscribers().for_each(|option| {
+        for_subscribers.for_each(|option| {
             mistakes.at(option, "with `queue` it is sent straight there, and has no subscribers")
         });
     } else if model.exchange.is_none() {

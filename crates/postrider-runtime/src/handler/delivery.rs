@@ -192,7 +192,7 @@ impl Delivery {
     }
 
     /// Whether it is a request whose reply goes to a caller that waits, and not to a queue that lasts.
-    fn has_caller(&self) -> bool {
+    pub(crate) fn has_caller(&self) -> bool {
         let address =
             self.envelope().properties.reply_to.as_deref().filter(|_| self.request().is_some());
         address.is_some_and(|address| request::is_callers(address, self.convention()))

@@ -89,7 +89,7 @@ pub(super) struct QueueContext {
 /// An error report that is ready to be sent.
 pub(super) enum Report {
     Own(ErrorReport, ErrorRoute),
-    Foreign(RawMessage, ErrorRoute),
+    Foreign(Box<RawMessage>, ErrorRoute),
 }
 
 impl WorkerContext {
@@ -175,7 +175,7 @@ impl QueueContext {
                 let bytes = content.original.body_bytes.min(ReportedMessage::MAX_BODY_BYTES);
                 (bus.publish(&content).caused_by(correlation_id.as_ref()), bytes, route)
             }
-            Report::Foreign(content, route) => (bus.publish(&content), content.body.len(), route),
+            Report::Foreign(content, route) => (bus.publish(&*content), content.body.len(), route),
         };
         self.send_aside(publish.to_exchange(route.exchange).subject(route.subject), bytes);
     }

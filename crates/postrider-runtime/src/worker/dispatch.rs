@@ -273,7 +273,7 @@ impl<'a> Case<'a> {
         if let Some((route, report)) = convention
             .and_then(|convention| convention.report(self.envelope, action == ErrorAction::Reject))
         {
-            return Some(Box::new(Report::Foreign(report, route)));
+            return Some(Box::new(Report::Foreign(Box::new(report), route)));
         }
         let route = self.envelope.error_route.clone()?;
         let content = ErrorReport {

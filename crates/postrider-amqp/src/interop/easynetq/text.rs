@@ -16,6 +16,7 @@ const DAY: u64 = 86_400;
 /// A time as its clock shows it, and that clock's offset if it is known.
 type Moment = (DateTime, Option<Offset>);
 
+/// Writes a bound field as .NET reads it.
 pub fn to_header<T: HeaderValue>(value: &T) -> Result<Option<String>, String> {
     let Some(ours) = value.to_header()? else { return Ok(None) };
     Ok(Some(match T::FORM {
@@ -27,6 +28,7 @@ pub fn to_header<T: HeaderValue>(value: &T) -> Result<Option<String>, String> {
     }))
 }
 
+/// Reads a bound field as .NET writes it.
 pub fn from_header<T: HeaderValue>(value: &Value) -> Result<T, String> {
     let (Some(theirs), false) = (value.as_str().map(str::trim), T::FORM == HeaderForm::Text) else {
         return T::from_header(value);

@@ -61,6 +61,8 @@ mod manual {
 
     pages! {
         readme: "../../README.md",
+        getting_started: "../../docs/getting-started.md",
+        routing: "../../docs/routing.md",
         messages: "../../docs/messages.md",
         workers: "../../docs/workers.md",
         failures: "../../docs/failures.md",

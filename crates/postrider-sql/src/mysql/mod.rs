@@ -73,9 +73,10 @@ pub const SYNTAX: Syntax = Syntax {
 const BEGIN: &str = "SET @postrider = 0 /*M! , SESSION in_predicate_conversion_threshold = 0 */; \
     SET TRANSACTION ISOLATION LEVEL READ COMMITTED; BEGIN";
 
-/// A change of the table that has to wait blocks every queue, so it gives up soon. And a client that
-/// has frozen is dropped, which frees its locks.
-const SESSION: &str = "SET SESSION autocommit = 1, lock_wait_timeout = 2, wait_timeout = 30";
+/// A change of the table that has to wait blocks every queue, so it gives up soon. A client that has
+/// frozen is dropped, which frees its locks; calls that wait for those must not fill the pools meanwhile.
+const SESSION: &str = "SET SESSION autocommit = 1, lock_wait_timeout = 2, wait_timeout = 30, \
+    innodb_lock_wait_timeout = 2";
 
 const SERVER: Server<sqlx::MySql> = Server {
     syntax: &SYNTAX,

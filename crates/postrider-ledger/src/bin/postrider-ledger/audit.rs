@@ -50,6 +50,11 @@ pub fn audit(options: &Options, mut book: Book, dead: &[DeadLetter], samples: &[
 }
 
 impl Report {
+    /// With messages still on the server, no account can be drawn up.
+    pub fn broken_off(cause: String) -> Self {
+        Self { figures: vec!["The run was broken off".into()], violations: vec![cause] }
+    }
+
     /// Returns how many dead letters each entry has.
     fn check_dead_letters(&mut self, book: &Book, dead: &[DeadLetter]) -> HashMap<usize, usize> {
         let (mut deaths, mut quarantined) = (HashMap::new(), 0);

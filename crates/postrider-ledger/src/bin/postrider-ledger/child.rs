@@ -109,7 +109,10 @@ async fn work(bus: &Bus) {
     let worker = worker.start().await.expect("a worker");
     Record::Ready.write();
     let _ = tokio::io::copy(&mut tokio::io::stdin(), &mut tokio::io::sink()).await;
-    worker.shutdown().await.expect("a clean shutdown");
+    // A half-open connection can keep a lease locked for a while. What that costs shows in the audit.
+    if let Err(error) = worker.shutdown().await {
+        tracing::warn!(%error);
+    }
 }
 
 async fn book(entry: Entry, delivery: Delivery) -> Outcome {

@@ -45,9 +45,11 @@ pub async fn run(options: Options) -> Report {
         Ok(()) => trial.drain().await,
         broken_off => broken_off,
     };
+    if let Err(cause) = ended {
+        return Report::broken_off(cause);
+    }
     let dead_letters = trial.dead_letters().await;
-    let mut book = std::mem::take(&mut *trial.book.lock());
-    book.violations.extend(ended.err());
+    let book = std::mem::take(&mut *trial.book.lock());
     audit::audit(&trial.options, book, &dead_letters, &trial.samples)
 }
 

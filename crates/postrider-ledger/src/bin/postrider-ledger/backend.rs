@@ -34,7 +34,7 @@ impl Backend {
         let epmd = (kind == Kind::RabbitmqCluster).then(|| start(Server::new("epmd", "")));
         let nodes = match kind {
             Kind::Sqlite => vec![],
-            Kind::Postgres => vec![Server::new("postgres", "")],
+            Kind::Postgres => vec![trusting_postgres()],
             Kind::Mysql => vec![Server::new("mysql", "")],
             Kind::Redis => vec![Server::new("redis", "appendonly yes\nappendfsync always\n")],
             Kind::Rabbitmq => vec![Server::new("rabbitmq", "")],
@@ -79,6 +79,14 @@ impl Backend {
             |node| queues.lines().any(|line| line == format!("{QUEUE}\t{}", node_name(node)));
         self.nodes.iter().position(leads).unwrap_or_else(|| panic!("no leader in {queues}"))
     }
+}
+
+/// Unoptimised and on a busy machine, hashing a password takes seconds for each new connection.
+fn trusting_postgres() -> Server {
+    let server = Server::new("postgres", "hba_file = '@DIR@/hba.conf'\n");
+    let rule = "host all all 127.0.0.1/32 trust\n";
+    std::fs::write(server.folder.join("hba.conf"), rule).expect("its rules");
+    server
 }
 
 fn node_name(node: &Server) -> String {

@@ -11,12 +11,11 @@ use postrider::{
     Consumer, Delivery, DeliveryMode, ErrorKind, Message, Outcome, Retry, Uuid, Value,
 };
 use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder};
+use postrider_ledger::{Server, run};
 use serde_json::json;
 
-use crate::server::{can_use, run};
-
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
-    let with_pika = target.only_if(can_use(&["pika"]));
+    let with_pika = target.only_if(Server::can_use(&["pika"]));
     suite
         .case(&with_pika, "pika_reads_each_header_and_property_at_its_type", pika_reads)
         .case(&with_pika, "what_pika_sends_is_handled_retried_and_kept", pika_sends)
@@ -38,12 +37,13 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
             "another_client_can_reply_and_the_reply_queue_goes_with_its_caller",
             foreign_replier,
         )
+        .case(target, "headers_of_a_newer_version_are_poison_and_are_kept", newer_version)
         .case(target, "a_stream_is_refused", stream)
         .heavy_case(target, "stopping_on_a_backlog_repeats_and_blames_nothing", clean_stops)
 }
 
 /// Another client on the fixture's broker.
-struct Outsider {
+pub struct Outsider {
     connection: Connection,
     channel: Channel,
     namespace: String,
@@ -58,7 +58,7 @@ fn arguments<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
 }
 
 impl Outsider {
-    async fn join(fx: &Fixture) -> Self {
+    pub async fn join(fx: &Fixture) -> Self {
         let connection = Connection::connect(server_url(fx), Default::default()).await.unwrap();
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();
@@ -79,9 +79,13 @@ impl Outsider {
     }
 
     async fn send(&self, queue: &str, body: &str, properties: BasicProperties) {
+        self.send_to(self.name(queue), body, properties).await;
+    }
+
+    pub async fn send_to(&self, queue: ShortString, body: &str, properties: BasicProperties) {
         let sent = self.channel.basic_publish(
             "".into(),
-            self.name(queue),
+            queue,
             Default::default(),
             body.as_bytes(),
             properties,
@@ -89,7 +93,7 @@ impl Outsider {
         assert!(sent.await.unwrap().await.unwrap().is_ack());
     }
 
-    async fn take(&self, queue: ShortString) -> lapin::message::Delivery {
+    pub async fn take(&self, queue: ShortString) -> lapin::message::Delivery {
         let mut taken = None;
         eventually("a message", async || {
             taken = self.channel.basic_get(queue.clone(), Default::default()).await.unwrap();
@@ -440,6 +444,20 @@ async fn full_destination(fx: Fixture) {
     delayed(60..61).await.unwrap();
     assert_eq!(seen.next().await, job(60));
     fx.finish(worker, "jobs", 0).await;
+}
+
+async fn newer_version(fx: Fixture) {
+    let (outsider, (consumer, seen)) = (Outsider::join(&fx).await, recorder::<Job>());
+    let worker = fx.start(consumer).await;
+    for version in [2, 1] {
+        let headers = arguments([("postrider-version", AMQPValue::LongInt(version))]);
+        let properties = BasicProperties::default().with_headers(headers);
+        outsider.send("jobs", &format!(r#"{{"id":{version}}}"#), properties).await;
+    }
+    assert_eq!(seen.next().await, job(1));
+    let letter = fx.dead_letters("jobs", 1).await.remove(0);
+    assert!(letter.body == r#"{"id":2}"# && letter.failure().unwrap().error.contains("version"));
+    fx.finish(worker, "jobs", 1).await;
 }
 
 async fn stream(fx: Fixture) {

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use postrider::{Consumer, Delivery, ErrorKind, Outcome, RawMessage, Retry};
 use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder};
+use postrider_ledger::Server;
 use serde_json::json;
 
-use crate::server::{Server, can_use, make_certificates, survive_two_faults};
+use crate::server::{comes_back_empty, make_certificates, survive_two_faults};
 
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
-    let target = target.only_if(can_use(&["rabbitmq", "openssl"]));
+    let target = target.only_if(Server::can_use(&["rabbitmq", "openssl"]));
     suite.heavy_case(&target, "logins_tls_and_restricted_accounts", access).heavy_case(
         &target,
         "restarts_alarms_and_a_frozen_broker",
@@ -47,6 +48,7 @@ async fn access(_: Fixture) {
         format!("amqp://{user}:s3cret/@#%3F%25@127.0.0.1:{}/shop%2Feu?{options}", server.port)
     };
     wrong_logins(&server, &url("admin", "")).await;
+    crate::secrets::check(&url("admin", "namespace=secrets")).await;
     tls(&server).await;
     restricted(&url("admin", "declare=all"), &url("limited", ""), &url("limited", "declare=none"))
         .await;
@@ -158,7 +160,7 @@ async fn outages(_: Fixture) {
     let url = format!("amqp://127.0.0.1:{}?heartbeat=1", server.port);
     let bus = postrider::connect(&url).await.unwrap();
     survive_two_faults(&bus, |round| {
-        server.end(if round == 0 { "stop" } else { "kill" });
+        server.signal(if round == 0 { "stop" } else { "kill" });
         server.start();
     })
     .await;
@@ -175,16 +177,14 @@ async fn outages(_: Fixture) {
         while seen.next().await != job(id) {}
     };
     arrives(1).await;
-    server.signal("STOP");
+    server.signal("freeze");
     let error =
         bus.publish(&job(0)).to_exchange("work").timeout(Duration::from_secs(4)).await.unwrap_err();
     assert!(error.is_outcome_unknown(), "{error}");
-    server.signal("CONT");
+    server.signal("thaw");
     arrives(2).await;
 
-    server.end("kill");
-    std::fs::remove_dir_all(server.folder.join("data")).unwrap();
-    server.start();
+    comes_back_empty(&mut server, &url).await;
     arrives(3).await;
     assert_eq!(server.control(&["list_consumers"]).matches("idle|jobs").count(), 1);
 }

@@ -2,8 +2,14 @@
 
 mod amqp;
 mod amqp_faults;
+mod bounds;
+mod errand;
+mod fixtures;
+mod hosts;
+mod network;
 mod redis;
 mod redis_faults;
+mod secrets;
 mod server;
 mod sql;
 mod sql_servers;
@@ -15,8 +21,8 @@ use std::process::ExitCode;
 use postrider_conformance::{Defect, Suite, Target};
 
 fn main() -> ExitCode {
-    if let Ok(description) = std::env::var(sql::SHOP) {
-        sql::run_shop(&description);
+    if let Ok(errand) = std::env::var(errand::VARIABLE) {
+        errand::perform(&errand);
         return ExitCode::SUCCESS;
     }
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
@@ -36,7 +42,16 @@ fn main() -> ExitCode {
     suite = sql::sqlite::add_cases(suite, &sqlite);
     suite = sql::mysql::add_cases(sql::postgres::add_cases(suite, &postgres), &mysql);
     suite = sql_servers::add_cases(suite, &postgres, &mysql);
+    suite = bounds::add_cases(suite, &memory);
+    for target in [&amqp, &redis, &postgres, &mysql] {
+        suite = network::add_cases(hosts::add_clock_case(suite, target), target);
+    }
+    for target in [&sqlite, &amqp, &redis, &postgres, &mysql] {
+        suite = bounds::add_worker_cases(hosts::add_start_case(suite, target), target);
+    }
+    suite = fixtures::add_cases(suite, [&memory, &sqlite, &amqp, &redis, &postgres, &mysql]);
     for defect in [
+        Defect::AcksEarly,
         Defect::DropsAcks,
         Defect::DeliversTwice,
         Defect::IgnoresDelays,

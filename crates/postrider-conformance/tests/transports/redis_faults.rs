@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use postrider::{Bus, Consumer, Delivery, ErrorKind, Outcome, RawMessage, Retry};
 use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder};
+use postrider_ledger::Server;
 use redis::cmd;
 
 use crate::redis::outside;
-use crate::server::{Server, can_use, make_certificates, survive_two_faults};
+use crate::server::{comes_back_empty, make_certificates, survive_two_faults};
 
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
-    let target = target.only_if(can_use(&["redis", "openssl"]));
+    let target = target.only_if(Server::can_use(&["redis", "openssl"]));
     suite
         .case(&target, "logins_databases_sockets_and_tls", access)
         .case(&target, "a_server_that_could_lose_messages_is_refused", unsafe_servers)
@@ -83,6 +84,7 @@ async fn access(_: Fixture) {
     let partial = postrider::connect(format!("redis://partial:s3cret@{host}")).await.unwrap();
     let error = partial.worker("test").consumer(recorder::<Job>().0).start().await.unwrap_err();
     assert!(error.to_string().contains("needs the command RPUSH"), "{error}");
+    crate::secrets::check(&format!("redis://shop:s3cret/@#@{host}/5")).await;
     round_trip(&format!("redis://deaf:s3cret@{host}")).await;
     round_trip(&format!("{secure}?ca_file={folder}/ca.pem&{identity}")).await;
     round_trip(&format!("redis://shop:s3cret/@#@{host}/3")).await.publish(&job(1)).await.unwrap();
@@ -180,12 +182,13 @@ async fn idle(_: Fixture) {
 }
 
 async fn kills(_: Fixture) {
-    let (mut server, url) = start("appendonly yes\nappendfsync always");
-    survive_two_faults(&postrider::connect(url).await.unwrap(), |_| {
-        server.end("kill");
+    let (mut server, url) = start("appendonly yes\nappendfsync always\nappenddirname data");
+    survive_two_faults(&postrider::connect(&url).await.unwrap(), |_| {
+        server.signal("kill");
         server.start();
     })
     .await;
+    comes_back_empty(&mut server, &url).await;
 }
 
 async fn frozen(_: Fixture) {
@@ -203,11 +206,11 @@ async fn frozen(_: Fixture) {
     let bus = postrider::connect(&url).await.unwrap();
     bus.publish(&job(1)).await.unwrap();
     assert_eq!(seen.next().await, "started");
-    server.signal("STOP");
+    server.signal("freeze");
     let error =
         bus.publish(&job(2)).to_queue("other").timeout(Duration::from_secs(3)).await.unwrap_err();
     assert!(error.is_outcome_unknown(), "{error}");
-    server.signal("CONT");
+    server.signal("thaw");
     assert_eq!(seen.next().await, "finished");
 }
 
@@ -233,7 +236,7 @@ async fn failover(_: Fixture) {
 
     let bus = postrider::connect(format!("{}/2?replicas=1", group("shop"))).await.unwrap();
     survive_two_faults(&bus, |round| match round {
-        0 => master.end("kill"),
+        0 => master.signal("kill"),
         _ => outside::<()>(&replicas[0].1, cmd("CLIENT").arg(&["KILL", "TYPE", "normal"])),
     })
     .await;
@@ -289,7 +292,7 @@ async fn cluster(_: Fixture) {
     });
     let owner = &mut nodes[owner.unwrap()].0;
     survive_two_faults(&bus, |_| {
-        owner.end("kill");
+        owner.signal("kill");
         owner.start();
     })
     .await;

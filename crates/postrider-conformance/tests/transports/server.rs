@@ -1,76 +1,12 @@
-//! Servers of a test's own, which it may stop and reconfigure, and what such tests share.
+//! What the tests share that have a server of their own.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use postrider::{Bus, Consumer};
-use postrider_conformance::{Job, Probe, eventually, job};
-
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/server");
-
-/// `scripts/test` names this folder, and ends whatever still runs in it.
-const FOLDER: &str = "POSTRIDER_TEST_SERVERS";
-
-/// It is killed when it is dropped.
-pub struct Server {
-    kind: &'static str,
-    pub folder: PathBuf,
-    pub port: u16,
-}
-
-/// Whether tests may start servers, and all these are installed.
-pub fn can_use(programs: &[&str]) -> bool {
-    let has = |program: &&str| {
-        Command::new(SCRIPT).args(["has", program]).status().is_ok_and(|s| s.success())
-    };
-    std::env::var_os(FOLDER).is_some() && programs.iter().all(has)
-}
-
-#[track_caller]
-pub fn run(command: &mut Command) -> String {
-    let output = tokio::task::block_in_place(|| command.output()).unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
-}
-
-impl Server {
-    /// A server that has not started yet, so that files can be put in its folder.
-    pub fn new(kind: &'static str, extra_conf: &str) -> Self {
-        let folder = tempfile::tempdir_in(std::env::var(FOLDER).unwrap()).unwrap().keep();
-        let visible =
-            folder.with_file_name(format!("{kind}{}", folder.file_name().unwrap().display()));
-        std::fs::rename(folder, &visible).unwrap();
-        std::fs::write(visible.join("extra.conf"), extra_conf).unwrap();
-        Self { kind, folder: visible, port: 0 }
-    }
-
-    pub fn start(&mut self) {
-        let port = run(Command::new(SCRIPT).args(["start", self.kind]).arg(&self.folder));
-        self.port = port.trim().parse().unwrap();
-    }
-
-    /// `how` is `stop` or `kill`.
-    pub fn end(&self, how: &str) {
-        run(Command::new(SCRIPT).arg(how).arg(&self.folder));
-    }
-
-    pub fn control(&self, arguments: &[&str]) -> String {
-        run(Command::new(SCRIPT).arg("control").arg(&self.folder).args(arguments))
-    }
-
-    pub fn signal(&self, signal: &str) {
-        let group = std::fs::read_to_string(self.folder.join("server.pid")).unwrap();
-        run(Command::new("bash").args(["-c", &format!("kill -{signal} -- -{}", group.trim())]));
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = Command::new(SCRIPT).arg("kill").arg(&self.folder).status();
-        let _ = std::fs::remove_dir_all(&self.folder);
-    }
-}
+use postrider_conformance::{Job, Probe, eventually, job, recorder};
+use postrider_ledger::{Server, run};
 
 /// Makes `ca.pem`, and `server` and `client` as `.pem` and `.key`. The client's name is `client`.
 pub fn make_certificates(folder: &Path) {
@@ -135,6 +71,21 @@ pub async fn survive_two_faults(bus: &Bus, mut fault: impl FnMut(u32)) {
     .await;
     assert_eq!(bus.admin().counts("jobs").await.unwrap().dead, 0);
     worker.shutdown().await.unwrap();
+}
+
+/// Kills the server under an idle worker, and starts it again with none of its data.
+pub async fn comes_back_empty(server: &mut Server, url: &str) {
+    let (bus, (consumer, seen)) = (postrider::connect(url).await.unwrap(), recorder::<Job>());
+    let worker = bus.worker("test").consumer(consumer.queue("idle").bind("work", "#"));
+    let worker = worker.start().await.unwrap();
+    server.signal("kill");
+    eventually("the outage to show", async || !worker.is_ready()).await;
+    assert!(worker.is_live());
+    std::fs::remove_dir_all(server.folder.join("data")).unwrap();
+    server.start();
+    eventually("the worker to be back", async || worker.is_ready()).await;
+    bus.publish(&job(1)).to_exchange("work").await.unwrap();
+    assert_eq!(seen.next().await, job(1));
 }
 
 #[derive(postrider::Message)]

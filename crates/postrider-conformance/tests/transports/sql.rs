@@ -9,8 +9,6 @@ use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job,
 use sqlx::pool::PoolOptions;
 use sqlx::{AssertSqlSafe, Pool};
 
-/// Set for the test program when it is run again as the shop that is killed.
-pub const SHOP: &str = "POSTRIDER_CONFORMANCE_SHOP";
 const ORDERS: u32 = 10_000;
 
 #[derive(Message, Debug, PartialEq)]
@@ -18,6 +16,23 @@ const ORDERS: u32 = 10_000;
 struct Tagged {
     #[column]
     tag: String,
+}
+
+#[derive(Message, Debug, PartialEq)]
+#[message(queue = "jobs")]
+struct Columns {
+    #[column]
+    text: String,
+    #[column]
+    count: i64,
+    #[column]
+    share: f64,
+    #[column]
+    flag: bool,
+    #[column]
+    absent: Option<i64>,
+    #[column]
+    at: std::time::SystemTime,
 }
 
 #[derive(Message, Debug)]
@@ -31,8 +46,15 @@ pub fn server_url(url: &str) -> &str {
 }
 
 /// The fixture's database, with tables of its own.
-fn with_own_tables(fx: &Fixture) -> String {
+pub fn with_own_tables(fx: &Fixture) -> String {
     format!("{}&table_prefix={}_", fx.url, fx.namespace)
+}
+
+/// The names of the tables that a bus on this URL has.
+pub fn tables(url: &str) -> Vec<String> {
+    let migrations = postrider::sql::migrations(url, 0).unwrap().replace("IF NOT EXISTS ", "");
+    let creations = migrations.split("CREATE TABLE ").skip(1);
+    creations.filter_map(|rest| rest.split([' ', '(']).next()).map(String::from).collect()
 }
 
 async fn clauses(fx: Fixture) {
@@ -96,6 +118,9 @@ macro_rules! with_pool {
                     .case(target, "a_unique_message_is_skipped_in_a_transaction_and_by_a_relay", unique)
                     .case(target, "replies_are_deleted_when_read_or_when_their_caller_is_gone", replies)
                     .case(target, "a_cancelled_publish_leaves_the_users_connection_sound", cancelled_publishes)
+                    .case(target, "a_damaged_row_or_a_newer_envelope_is_poison_and_is_kept", damaged_rows)
+                    .case(target, "a_transaction_stores_each_kind_of_value_as_a_publish_does", values)
+                    .case(target, "dropped_tables_are_made_again", dropped_tables)
                     .heavy_case(target, "each_effect_happens_once_though_the_process_is_killed", killed)
             }
 
@@ -108,9 +133,16 @@ macro_rules! with_pool {
                 sqlx::raw_sql(AssertSqlSafe(sql)).execute(pool).await.unwrap();
             }
 
-            async fn number(pool: &Pool<$database>, sql: &str) -> i64 {
+            pub async fn number(pool: &Pool<$database>, sql: &str) -> i64 {
                 let row = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_one(pool).await.unwrap();
                 sqlx::Row::try_get_unchecked(&row, 0).unwrap()
+            }
+
+            /// Whether the delivery is new to an inbox, which then has it.
+            pub async fn admit(fx: &Fixture, delivery: &Delivery) -> bool {
+                let mut transaction = pool(&fx.url).await.begin().await.unwrap();
+                let is_new = fx.bus.inbox("shop").admit(delivery, &mut transaction).await.unwrap();
+                transaction.commit().await.map(|()| is_new).unwrap()
             }
 
             async fn printed(fx: Fixture) {
@@ -121,6 +153,55 @@ macro_rules! with_pool {
                 assert_eq!(number(&pool, &format!("SELECT count(*) FROM {}_messages WHERE _state = 2", fx.namespace)).await, 1);
                 run(&pool, &format!("INSERT INTO {}_schema VALUES (99)", fx.namespace)).await;
                 assert!(postrider::connect(&url).await.unwrap_err().to_string().contains("version 99"));
+            }
+
+            async fn values(fx: Fixture) {
+                let (fx, pool) = (fx.on(&with_own_tables(&fx)).await, pool(&fx.url).await);
+                let sent = Columns { text: "'?\\é".into(), count: i64::MIN, share: 0.1 + 0.2, flag: true, absent: None, at: std::time::UNIX_EPOCH + Duration::from_micros(1) };
+                let (has, (consumer, seen)) = (Columns::columns(), recorder::<Columns>());
+                let all = has.text.eq(&*sent.text).and(has.count.eq(sent.count)).and(has.share.eq(sent.share)).and(has.flag.eq(true)).and(has.at.eq(sent.at));
+                let _worker = fx.start(consumer.filter(all)).await;
+                // The second is the largest that there is, and follows one that nearly fills a statement.
+                let large = [(4 << 20) - 62_000, postrider::limits::BODY_BYTES].map(|size| postrider::RawMessage::bytes(vec![0xff; size]));
+                let mut transaction = pool.begin().await.unwrap();
+                fx.bus.publish(&sent).to_queue("jobs").in_transaction(&mut transaction).await.unwrap();
+                fx.bus.publish_all(&large).to_queue("large").header("h", "v".repeat(60_000)).in_transaction(&mut transaction).await.unwrap();
+                transaction.commit().await.unwrap();
+                assert_eq!((seen.next().await, fx.counts("large").await.ready), (sent, 2));
+            }
+
+            async fn damaged_rows(fx: Fixture) {
+                let (url, pool, (consumer, seen)) = (with_own_tables(&fx), pool(&fx.url).await, recorder::<Job>());
+                let fx = fx.on(&url).await;
+                for (id, bytes) in [(1, "01ff"), (2, "02000000")] {
+                    fx.bus.publish(&job(0)).priority(id).await.unwrap();
+                    let bytes = if url.starts_with("postgres") { format!("'\\x{bytes}'") } else { format!("x'{bytes}'") };
+                    run(&pool, &format!("UPDATE {}_messages SET _envelope = {bytes} WHERE _rank = {}", fx.namespace, 9 - id)).await;
+                    fx.publish(job(id.into())).await;
+                }
+                let worker = fx.start(consumer).await;
+                assert_eq!(seen.sorted(2).await, jobs(1..3));
+                let letters = fx.dead_letters("jobs", 2).await;
+                for (bytes, cause) in [(&[1, 0xff][..], "cut short"), (&[2, 0, 0, 0], "version 2")] {
+                    let failure = letters.iter().find(|letter| letter.body == bytes).unwrap().failure().unwrap();
+                    assert!(failure.reason == postrider::DeadReason::Undecodable && failure.error.contains(cause), "{failure:?}");
+                }
+                fx.finish(worker, "jobs", 2).await;
+            }
+
+            async fn dropped_tables(fx: Fixture) {
+                let (url, pool, (consumer, seen)) = (with_own_tables(&fx), pool(&fx.url).await, recorder::<Job>());
+                let fx = fx.on(&url).await;
+                let _worker = fx.start(consumer.bind("work", "#")).await;
+                let tables = tables(&url);
+                // At once, as when the database is replaced. PostgreSQL may pick this as a deadlock's victim.
+                let dropping = match url.starts_with("sqlite") {
+                    true => format!("BEGIN IMMEDIATE; DROP TABLE {}; COMMIT", tables.join("; DROP TABLE ")),
+                    false => format!("DROP TABLE {}", tables.join(", ")),
+                };
+                eventually("the drop", async || sqlx::raw_sql(AssertSqlSafe(&*dropping)).execute(&pool).await.is_ok()).await;
+                eventually("the binding", async || fx.bus.publish(&job(1)).to_exchange("work").await.is_ok()).await;
+                assert_eq!(seen.next().await, job(1));
             }
 
             async fn transactions(fx: Fixture) {
@@ -244,9 +325,9 @@ macro_rules! with_pool {
 
             /// For the databases on which others can write while a transaction is open.
             #[allow(dead_code, reason = "SQLite has one writer")]
-            pub async fn open_transactions(mut fx: Fixture, delay: Duration) {
+            pub async fn open_transactions(fx: Fixture, delay: Duration) {
                 // In tables of its own, the locked key is next to the rows that have none.
-                fx.bus = postrider::connect(format!("{}&table_prefix={}_", fx.url, fx.namespace)).await.unwrap();
+                let fx = fx.on(&with_own_tables(&fx)).await;
                 let (pool, (consumer, seen)) = (pool(&fx.url).await, recorder::<Job>());
                 fx.bus.publish(&Rebuild).delay(delay).await.unwrap();
                 let mut transaction = pool.begin().await.unwrap();
@@ -261,6 +342,41 @@ macro_rules! with_pool {
                 assert_eq!((seen.next().await, worker.stats().deferred), (job(1), 0));
                 transaction.commit().await.unwrap();
                 assert!(rival.await.unwrap().is_duplicate());
+            }
+
+            /// Calls that wait for a lock on the messages have all of the bus's other connections.
+            #[allow(dead_code, reason = "SQLite has one writer")]
+            pub async fn crowded_renewals(fx: Fixture, lock: &str) {
+                let (url, pool) = (with_own_tables(&fx), pool(&fx.url).await);
+                let fx = fx.on(&url).await;
+                let worker = fx.bus.worker("test").consumer(recorder::<Job>().0).lease(Duration::from_secs(1));
+                let _worker = worker.start().await.unwrap();
+                let mut locker = pool.acquire().await.unwrap();
+                locker.close_on_drop();
+                let lock = lock.replace('@', &format!("{}_messages", fx.namespace));
+                sqlx::raw_sql(AssertSqlSafe(lock)).execute(&mut *locker).await.unwrap();
+                let count = |bus: Bus| async move { loop { let _ = bus.admin().counts("jobs").await; } };
+                let _crowd = tokio::task::JoinSet::<()>::from_iter((0..200).map(|_| count(fx.bus.clone())));
+                let (expiry, mut seen) = (format!("SELECT max(expires_at) FROM {}_leases", fx.namespace), std::collections::BTreeSet::new());
+                eventually("ten renewals", async || {
+                    seen.insert(number(&pool, &expiry).await);
+                    seen.len() > 10
+                })
+                .await;
+            }
+
+            /// `refusal` is a trigger on the table `@` that fails as a full disk does.
+            #[allow(dead_code, reason = "SQLite's triggers cannot choose their error")]
+            pub async fn full_database(fx: Fixture, refusal: &str) {
+                let (url, pool, (consumer, seen)) = (with_own_tables(&fx), pool(&fx.url).await, recorder::<Job>());
+                let fx = fx.on(&url).await;
+                fx.bus.publish_all(&jobs(0..500)).await.unwrap();
+                run(&pool, &refusal.replace('@', &format!("{}_messages", fx.namespace))).await;
+                let error = fx.bus.publish(&job(500)).timeout(Duration::from_secs(2)).await.unwrap_err();
+                assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("is full"), "{error}");
+                let worker = fx.start(consumer).await;
+                assert!(seen.sorted(500).await == jobs(0..500));
+                fx.finish(worker, "jobs", 0).await;
             }
 
             /// On a pool of one connection, which the handler has while it publishes.
@@ -279,15 +395,17 @@ macro_rules! with_pool {
 
             pub async fn cancelled_publishes(fx: Fixture) {
                 let pool: Pool<$database> = PoolOptions::new().max_connections(1).connect(server_url(&fx.url)).await.unwrap();
-                if fx.url.starts_with("mysql") {
-                    // sqlx cannot recover there from any query that is dropped while it is prepared.
+                fx.bus.worker("test").consumer(recorder::<Job>().0.bind("work", "#")).declare().await.unwrap();
+                let inbox = fx.bus.inbox("test");
+                for polls in 0..60_i64 {
                     let mut transaction = pool.begin().await.unwrap();
-                    fx.bus.publish_all(&jobs(0..3)).in_transaction(&mut transaction).await.unwrap();
-                }
-                for polls in 0..30_i64 {
-                    let mut transaction = pool.begin().await.unwrap();
-                    let mut publish = Box::pin(fx.bus.publish_all(&jobs(0..3)).in_transaction(&mut transaction));
-                    let mut left = polls % 6;
+                    // Each size is a statement that the connection has not seen.
+                    let mut publish = Box::pin(async {
+                        fx.bus.publish_all(&jobs(0..polls as u32 + 1)).in_transaction(&mut transaction).await?;
+                        fx.bus.publish(&Rebuild).to_exchange("work").in_transaction(&mut transaction).await?;
+                        inbox.admit(&Delivery::for_test(), &mut transaction).await
+                    });
+                    let mut left = polls % 15;
                     std::future::poll_fn(|context| {
                         left -= 1;
                         if publish.as_mut().poll(context).is_ready() || left < 0 { Poll::Ready(()) } else { Poll::Pending }
@@ -340,11 +458,9 @@ macro_rules! with_pool {
                 let mut kills: Vec<_> = (0..8).map(|_| random.i64(1..ORDERS.into())).chain([ORDERS.into()]).collect();
                 kills.sort_unstable();
                 for at in kills {
-                    let mut shop = tokio::process::Command::new(std::env::current_exe().unwrap());
-                    shop.env(SHOP, format!("{} {name} {}", stringify!($module), fx.url));
-                    let mut shop = shop.kill_on_drop(true).spawn().unwrap();
+                    let shop = crate::errand::Errand::start(&[], "shop", &fx.url);
                     eventually("more bookings", async || booked("DISTINCT id").await >= at).await;
-                    shop.kill().await.unwrap();
+                    shop.kill().await;
                 }
                 assert_eq!((booked("*").await, fx.counts("jobs").await.ready), (ORDERS.into(), ORDERS.into()));
             }
@@ -356,15 +472,12 @@ with_pool!(sqlite: sqlx::Sqlite, 1);
 with_pool!(postgres: sqlx::Postgres, 8);
 with_pool!(mysql: sqlx::MySql, 8);
 
-/// Runs as the shop that `SHOP` describes.
-#[tokio::main]
-pub async fn run_shop(description: &str) {
-    let [database, name, url] =
-        description.splitn(3, ' ').map(String::from).collect::<Vec<_>>().try_into().unwrap();
-    match &*database {
+pub async fn shop(url: &str) {
+    let (url, name) = (url.to_owned(), url.rsplit('=').next().unwrap().to_owned());
+    match url.split(':').next().unwrap() {
         "sqlite" => sqlite::shop(url, name).await,
-        "postgres" => postgres::shop(url, name).await,
-        _ => mysql::shop(url, name).await,
+        "mysql" | "mariadb" => mysql::shop(url, name).await,
+        _ => postgres::shop(url, name).await,
     }
 }
 

@@ -1,7 +1,7 @@
 use std::path::Path;
 
-use postrider::{DeadReason, ErrorKind};
-use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job};
+use postrider::ErrorKind;
+use postrider_conformance::{Fixture, Suite, Target, job};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 use tempfile::tempdir;
 
@@ -10,7 +10,6 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "a_file_that_cannot_be_used_is_refused_with_the_cause", unusable_files)
         .case(target, "many_connections_can_start_on_a_blank_file", blank_file)
         .case(target, "messages_outlive_the_bus_beside_the_users_tables", reopening)
-        .case(target, "a_damaged_row_is_poison_and_is_kept", damaged_row)
         .case(target, "a_publish_waits_for_another_writer", locked_file)
         .case(target, "a_deleted_file_takes_no_more_publishes", deleted_file)
         .case(target, "a_process_stopped_at_the_turnstile_is_passed_by", jammed_turnstile)
@@ -85,25 +84,6 @@ async fn reopening(_: Fixture) {
     assert_eq!(settings, ("wal".into(), 7));
     let bus = postrider::connect(url(&path)).await.unwrap();
     assert_eq!(bus.admin().counts("jobs").await.unwrap().ready, 1);
-}
-
-async fn damaged_row(_: Fixture) {
-    let folder = tempdir().unwrap();
-    let path = folder.path().join("bus.db");
-    let bus = postrider::connect(url(&path)).await.unwrap();
-    bus.publish_all(&[job(1), job(2), job(3)]).await.unwrap();
-    run_sql(&path, "UPDATE postrider_messages SET _envelope = x'01ff' WHERE _id = 2").await;
-    let (probe, seen) = Probe::pair();
-    let record = move |job: Job| async move { probe.record(job.id) };
-    let _worker = bus.worker("test").handler(record).start().await.unwrap();
-    assert_eq!(seen.sorted(2).await, [1, 3]);
-    eventually("the dead letter", async || bus.admin().counts("jobs").await.unwrap().dead == 1)
-        .await;
-    let letter = bus.admin().dead_letters("jobs", 0, 1).await.unwrap().remove(0);
-    assert_eq!(
-        (&letter.body[..], letter.failure().unwrap().reason),
-        (&[1, 0xff][..], DeadReason::Undecodable)
-    );
 }
 
 async fn locked_file(_: Fixture) {

@@ -358,9 +358,9 @@ macro_rules! with_pool {
                 let count = |bus: Bus| async move { loop { let _ = bus.admin().counts("jobs").await; } };
                 let _crowd = tokio::task::JoinSet::<()>::from_iter((0..200).map(|_| count(fx.bus.clone())));
                 let (expiry, mut seen) = (format!("SELECT max(expires_at) FROM {}_leases", fx.namespace), std::collections::BTreeSet::new());
-                eventually("ten renewals", async || {
+                eventually("thirty renewals", async || {
                     seen.insert(number(&pool, &expiry).await);
-                    seen.len() > 10
+                    seen.len() > 30
                 })
                 .await;
             }

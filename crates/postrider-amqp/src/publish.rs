@@ -109,6 +109,7 @@ impl<'a> Dispatch<'a> {
     async fn pack(&mut self, outgoing: &Outgoing) -> Result<Option<Parcel>> {
         let (route, is_direct) = (outgoing.way(), outgoing.delay.is_zero());
         let mut message = Message::new(outgoing);
+        self.bind_reply_queue(outgoing).await?;
         let mut exchange = match &route.destination {
             Destination::Exchange(exchange) => self.broker.qualify(exchange),
             Destination::Queue(queue) => {
@@ -122,13 +123,6 @@ impl<'a> Dispatch<'a> {
         };
         if !self.meets(Need::Exchange(exchange.clone())).await? {
             return Ok(None);
-        }
-        let is_ours = |address: &&str| address.starts_with("postrider.reply.");
-        if outgoing.layout.as_ref().is_some_and(|layout| layout.replies_by_exchange)
-            && let Some(address) = outgoing.envelope.properties.reply_to.as_deref().filter(is_ours)
-        {
-            self.meets(Need::ReplyThrough { exchange: exchange.clone(), address: address.into() })
-                .await?;
         }
         if !is_direct {
             // Another framework's subscribers leave no trace in the mirror.
@@ -149,6 +143,18 @@ impl<'a> Dispatch<'a> {
         }
         let mandatory = !(outgoing.allow_unrouted && is_direct);
         Ok(Some(Parcel { exchange, key: route.subject.to_string(), mandatory, message }))
+    }
+
+    async fn bind_reply_queue(&mut self, request: &Outgoing) -> Result<()> {
+        let is_ours = |address: &&str| address.starts_with("postrider.reply.");
+        if let Some(exchange) = request.layout.as_ref().and_then(|layout| layout.reply_exchange)
+            && let Some(address) = request.envelope.properties.reply_to.as_deref().filter(is_ours)
+            && let exchange = self.broker.qualify(exchange)
+            && self.meets(Need::Exchange(exchange.clone())).await?
+        {
+            self.meets(Need::ReplyThrough { exchange, address: address.into() }).await?;
+        }
+        Ok(())
     }
 
     async fn delay(&mut self, message: &mut Message, wait: Duration) -> Result<String> {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::__private::HeaderForm;
 use crate::transport::Layout;
 use crate::{Envelope, ErrorRoute, RawMessage};
 
@@ -24,6 +25,12 @@ pub trait Convention: fmt::Debug + Send + Sync {
     /// Whether `name` is another spelling of the type's name.
     fn is_called(&self, _name: &str) -> bool {
         false
+    }
+
+    /// The text for a header that a publish sets without a field.
+    #[doc(hidden)]
+    fn header_text(&self, _form: HeaderForm, ours: String) -> Result<String, String> {
+        Ok(ours)
     }
 
     /// Makes last changes to a message, once its publish has all its options.

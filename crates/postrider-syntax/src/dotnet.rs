@@ -75,12 +75,19 @@ fn read(name: &str, depth: usize) -> Result<String, &'static str> {
     if !assembly.split('.').all(is_word) || !parts.all(|part| part.contains('=')) {
         return Err("its assembly is not words between dots");
     }
-    Ok(format!("{}{arguments:?}{element},{}", class.trim_end(), assembly.to_lowercase()))
+    let (class, arguments) = (class.trim_end(), arguments.join(";"));
+    Ok(format!("{class}[{arguments}]{element},{}", assembly.to_lowercase()))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_identity_grows_in_step_with_its_name() {
+        let name = (0..12).fold("A,A".to_owned(), |inner, _| format!("A`1[[{inner}]],A"));
+        assert!(identity(&name).unwrap().len() <= name.len());
+    }
 
     #[test]
     fn spellings_of_one_type_are_told_from_other_types() {

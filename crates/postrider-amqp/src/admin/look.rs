@@ -93,6 +93,20 @@ impl Look {
         Ok(depth.unwrap_or(0))
     }
 
+    /// Only its subscriber knows how an EasyNetQ queue is declared, and could not use one that differs.
+    async fn check_homes(&self, queues: Vec<String>) -> Result<()> {
+        let mut declarer = self.broker.declarer().await?;
+        for queue in queues {
+            if declarer.depth(&queue).await?.is_none() {
+                let cause =
+                    format!("the queue {queue:?} is gone; start its subscriber, and replay again");
+                return Err(Error::new(ErrorKind::Refused, cause));
+            }
+        }
+        declarer.finish();
+        Ok(())
+    }
+
     /// EasyNetQ's error queue holds the letters of all queues, each inside a message of its own.
     fn take_in(&mut self, tag: u64, delivery: lapin::message::Delivery) -> Incoming {
         let is_wrapped = self.name == errors::QUEUE;
@@ -185,6 +199,9 @@ impl DeadCursor for Look {
                 Message::stored(&again)
             };
             copies.entry(home.ok_or_else(unreadable)?).or_default().push(copy);
+        }
+        if self.name == errors::QUEUE {
+            self.check_homes(copies.keys().map(|(queue, _)| queue.clone()).collect()).await?;
         }
         for ((queue, shape), copies) in copies {
             Dispatch::new(&self.broker)

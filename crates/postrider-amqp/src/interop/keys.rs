@@ -25,6 +25,19 @@ pub fn read_body<T: DeserializeOwned>(
     }
 }
 
+/// Fails if the header `name` is missing, and one that is spelled almost so is there.
+pub fn check_header(envelope: &Envelope, name: &str) -> Result<(), DecodeError> {
+    if envelope.headers.get(name).is_some() {
+        return Ok(());
+    }
+    envelope.headers.iter().find(|(given, _)| are_alike(given, name)).map_or(
+        Ok(()),
+        |(given, _)| {
+            Err(DecodeError::new(format!("the header `{given}` must be spelled `{name}`")))
+        },
+    )
+}
+
 #[derive(Clone, Copy)]
 struct Checked<'a>(&'a Value);
 
@@ -113,14 +126,26 @@ impl<'de> IntoDeserializer<'de, Error> for Checked<'de> {
     }
 }
 
-/// An object's key, which for a map may be a number.
+/// An object's key, which for a map may be a number or a boolean.
 struct Key<'a>(&'a str);
 
 impl<'de> Deserializer<'de> for Key<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        serde_json::from_str::<serde_json::Number>(self.0)?.deserialize_any(visitor)
+        serde_json::from_str::<Value>(self.0)?.deserialize_any(visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_char<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.deserialize_str(visitor)
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -145,7 +170,7 @@ impl<'de> Deserializer<'de> for Key<'de> {
     }
 
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char bytes byte_buf option unit unit_struct newtype_struct
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 bytes byte_buf option unit unit_struct
         seq tuple tuple_struct map struct ignored_any
     }
 }

@@ -141,7 +141,12 @@ pub fn read_body<T: DeserializeOwned>(
     envelope: &Envelope,
     codecs: &Codecs,
 ) -> Result<T, DecodeError> {
-    let mut inner = Envelope::default();
-    inner.body = Text::decode_with(envelope, codecs)?.text.into();
+    let (mut inner, outer) = (Envelope::default(), Text::decode_with(envelope, codecs)?);
+    if outer.error_action.is_some() {
+        return Err(DecodeError::new(
+            "it reports a consumer's error; take those as `rabbitex::Text`",
+        ));
+    }
+    inner.body = outer.text.into();
     super::keys::read_body(&inner, codecs)
 }

@@ -19,7 +19,12 @@ pub async fn on_call(fx: Fixture) {
     browser.find("//tr[.//a='the bank answered HTTP 503 for order #'][td='600']").await;
     picture("dead").await;
 
-    browser.find("//input[@type='search']").await.send_keys("BILL -105 \u{e007}").await.unwrap();
+    browser
+        .find("//input[@type='search']")
+        .await
+        .send_keys("BILL -105 cents\u{e007}")
+        .await
+        .unwrap();
     browser.find("//tr[.//a='cannot bill # cents'][td='1']").await;
     browser.press("OrderPlaced").await;
     browser.sees("shop on web-1").await;

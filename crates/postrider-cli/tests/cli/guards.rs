@@ -94,7 +94,7 @@ pub async fn control_characters(fx: Fixture) {
             let ran = run(&fx, &[arguments, form].concat()).await;
             let all = ran.out + &ran.err;
             assert!(
-                all.contains("[2J")
+                (all.contains("{1b}") || all.contains("u001b"))
                     && all.chars().all(|letter| letter == '\n'
                         || letter == '…'
                         || (' '..='~').contains(&letter)),

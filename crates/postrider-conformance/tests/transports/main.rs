@@ -2,10 +2,13 @@
 
 mod amqp;
 mod amqp_faults;
+mod amqp_management;
 mod bounds;
 mod errand;
 mod fixtures;
 mod hosts;
+mod interop;
+mod manual;
 mod network;
 mod redis;
 mod redis_faults;
@@ -39,6 +42,7 @@ fn main() -> ExitCode {
     let mut suite = sqlite::add_cases(Suite::new(), &sqlite);
     suite = amqp_faults::add_cases(amqp::add_cases(suite, &amqp), &amqp);
     suite = redis_faults::add_cases(redis::add_cases(suite, &redis), &redis);
+    suite = interop::add_cases(amqp_management::add_cases(suite, &amqp), &amqp);
     suite = sql::sqlite::add_cases(suite, &sqlite);
     suite = sql::mysql::add_cases(sql::postgres::add_cases(suite, &postgres), &mysql);
     suite = sql_servers::add_cases(suite, &postgres, &mysql);
@@ -61,7 +65,7 @@ fn main() -> ExitCode {
         suite = suite.catches(&memory, defect).catches(&sqlite, defect);
     }
     for target in [memory, sqlite, amqp, redis, postgres, mysql] {
-        suite = topics::add_case(suite, &target).target(target);
+        suite = topics::add_case(manual::add_case(suite, &target), &target).target(target);
     }
     suite.run()
 }

@@ -9,8 +9,8 @@ pub struct Layout {
     pub arguments: Option<BTreeMap<String, QueueArgument>>,
     /// The kind of an exchange that has to be created.
     pub exchange_kind: ExchangeKind,
-    /// Whether a request is answered through its exchange, with its `ReplyTo` as the subject.
-    pub replies_by_exchange: bool,
+    /// The exchange through which a request is answered, with its `ReplyTo` as the subject.
+    pub reply_exchange: Option<&'static str>,
 }
 
 impl Layout {

@@ -117,7 +117,9 @@ fn pattern_checks(message: &Type, shown: &str, options: &Options) -> TokenStream
                 if !description.is_open() {
                     ::core::assert!(description.has_exchange(), "{}", #no_exchange);
                     let possible = #root::__private::can_match(#pattern, description.subject);
-                    ::core::assert!(possible, "{}", #no_match);
+                    // Another framework's publishers give each message its subject.
+                    let is_theirs = description.convention.is_some() && description.subject.is_empty();
+                    ::core::assert!(possible || is_theirs, "{}", #no_match);
                 }
             };
         }

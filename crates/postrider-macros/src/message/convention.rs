@@ -51,6 +51,10 @@ pub fn apply(model: &mut Model, has_name: bool, mistakes: &Mistakes) {
     for format in [&model.content_type, &model.content_encoding].into_iter().flatten() {
         mistakes.at(format, "the other side reads only plain JSON");
     }
+    for flatten in model.fields.iter().filter_map(|field| field.serde.find("flatten")) {
+        mistakes
+            .at(flatten, "this would let misspelled keys pass as defaults; list the fields here");
+    }
     let options = match convention {
         Convention::EasyNetQ(options) => options,
         Convention::RabbitEx(flag) => {
@@ -67,6 +71,13 @@ pub fn apply(model: &mut Model, has_name: bool, mistakes: &Mistakes) {
     }
     if has_name {
         mistakes.at(&model.name, "`easynetq` is the name already");
+    }
+    let is_spelled = ["rename_all", "into", "transparent"].map(|key| model.serde.find(key));
+    if model.own_serde && !model.fields.is_empty() && is_spelled.iter().all(Option::is_none) {
+        mistakes.at(
+            name,
+            "with `serde`, add `#[serde(rename_all = \"PascalCase\")]`: .NET ignores other keys",
+        );
     }
     if !model.input.generics.params.is_empty() {
         mistakes.at(

@@ -358,7 +358,9 @@ fn read_field(model: &Model, field: &Field) -> TokenStream {
                 }
             };
             let missing = default.unwrap_or(missing);
-            quote!(__p::read_header::<#ty>(__envelope, #name, #convert, #missing)?)
+            let module = convention::module(model).filter(|_| model.is_easynetq());
+            let check = module.map(|module| quote!(#module::check_header(__envelope, #name)?;));
+            quote!({ #check __p::read_header::<#ty>(__envelope, #name, #convert, #missing)? })
         }
     }
 }

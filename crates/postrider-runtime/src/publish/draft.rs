@@ -5,8 +5,8 @@ use std::time::Duration;
 use postrider_core::codec::Codecs;
 use postrider_core::transport::Outgoing;
 use postrider_core::{
-    Convention, DeliveryMode, Destination, Envelope, Error, Fingerprinter, History, Message,
-    Result, Route, Text, UnixMillis,
+    Convention, DeliveryMode, Destination, Envelope, Error, Fingerprinter, HeaderValue, History,
+    Message, Result, Route, Text, UnixMillis,
 };
 use uuid::{NoContext, Timestamp, Uuid};
 
@@ -81,6 +81,18 @@ impl Draft {
 
     pub fn set_subject(&mut self, subject: Text) {
         (self.subject, self.subject_is_explicit) = (Ok(subject), true);
+    }
+
+    pub fn set_header<V: HeaderValue>(&mut self, name: &Text, value: &V) -> Result<(), String> {
+        let headers = &mut self.outgoing.envelope.headers;
+        match (value.to_header()?, self.convention) {
+            (None, _) => drop(headers.remove(name)),
+            (Some(ours), None) => headers.insert(name.clone(), ours),
+            (Some(ours), Some(theirs)) => {
+                headers.insert(name.clone(), theirs.header_text(V::FORM, ours)?)
+            }
+        }
+        Ok(())
     }
 
     /// Settles the route, and fills in the defaults.

@@ -119,15 +119,15 @@ impl<T> Publish<T> {
     /// Sets a header, in place of any field that is bound to it. `None` removes it.
     pub fn header(mut self, name: impl Into<String>, value: impl HeaderValue) -> Self {
         let name = text(name);
-        match value.to_header().map(|value| value.map(Text::from)) {
-            Ok(Some(value)) => self.stamp(|sent| sent.headers.insert(name.clone(), value.clone())),
-            Ok(None) => self.stamp(|sent| drop(sent.headers.remove(&name))),
-            Err(cause) => {
+        for slot in &mut self.drafts {
+            if let Ok(draft) = slot
+                && let Err(cause) = draft.set_header(&name, &value)
+            {
                 let cause = format!("cannot write the header {name:?}: {cause}");
-                self.drafts.fill(Err(Error::new(ErrorKind::Encode, cause)));
-                self
+                *slot = Err(Error::new(ErrorKind::Encode, cause));
             }
         }
+        self
     }
 
     /// Sets a dequeue column that need not be a field. `Column::named` filters on it.

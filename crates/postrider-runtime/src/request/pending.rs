@@ -127,14 +127,16 @@ async fn exchange(
             publish.drafts.iter().flatten().next().map(|draft| &draft.outgoing.envelope.properties);
         let own_id = own.and_then(|own| own.message_id.clone());
         let id = own_id.filter(|id| !id.is_empty()).unwrap_or_else(|| new_id(started));
-        let known_by = own.and_then(|own| own.correlation_id.clone()).filter(|_| foreign.is_some());
-        let mut ticket =
-            bus.shared.callers.enter(bus, known_by.unwrap_or_else(|| id.clone())).await?;
+        // A foreign reply has only the correlation id. One that was used before could get a late reply.
+        let correlation_id = foreign.map(|_| new_id(started));
+        let known_by = correlation_id.as_ref().unwrap_or(&id);
+        let mut ticket = bus.shared.callers.enter(bus, known_by.clone()).await?;
         let publish = publish.stamp(|Envelope { properties, enqueued_at, .. }| {
             // It expires when the caller gives up, however long the reply queue took to open.
             *enqueued_at = started;
             properties.message_id = Some(id.clone());
-            properties.correlation_id.get_or_insert_with(|| id.clone());
+            let own = properties.correlation_id.take();
+            properties.correlation_id = correlation_id.clone().or(own).or_else(|| Some(id.clone()));
             properties.reply_to = Some(ticket.address.clone());
             properties.expiration =
                 Some(properties.expiration.map_or(timeout, |own| own.min(timeout)).min(EXPIRATION));

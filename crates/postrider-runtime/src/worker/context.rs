@@ -88,7 +88,7 @@ pub(super) struct QueueContext {
 
 /// An error report that is ready to be sent.
 pub(super) enum Report {
-    Own(ErrorReport, ErrorRoute),
+    Own(Box<ErrorReport>, ErrorRoute),
     Foreign(Box<RawMessage>, ErrorRoute),
 }
 
@@ -173,7 +173,7 @@ impl QueueContext {
             Report::Own(content, route) => {
                 let correlation_id = content.original.correlation_id.as_deref().map(Into::into);
                 let bytes = content.original.body_bytes.min(ReportedMessage::MAX_BODY_BYTES);
-                (bus.publish(&content).caused_by(correlation_id.as_ref()), bytes, route)
+                (bus.publish(&*content).caused_by(correlation_id.as_ref()), bytes, route)
             }
             Report::Foreign(content, route) => (bus.publish(&*content), content.body.len(), route),
         };

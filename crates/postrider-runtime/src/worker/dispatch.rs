@@ -285,7 +285,7 @@ impl<'a> Case<'a> {
             host: self.settings().host.clone(),
             original: ReportedMessage::of(self.envelope),
         };
-        Some(Box::new(Report::Own(content, *route)))
+        Some(Box::new(Report::Own(Box::new(content), *route)))
     }
 
     fn history(self) -> History {

@@ -20,6 +20,9 @@ struct Line {
     gift_note: Option<String>,
 }
 
+#[derive(Serialize, Deserialize, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Shelf(u8);
+
 #[derive(Message, Debug, PartialEq)]
 #[message(easynetq = "Shop.Shipment, Shop")]
 struct Shipment {
@@ -36,7 +39,7 @@ struct Shipment {
     #[serde(with = "easynetq::base64")]
     label: Vec<u8>,
     #[serde(with = "easynetq::null_as_default")]
-    lines: BTreeMap<u8, Vec<Line>>,
+    lines: BTreeMap<Shelf, Vec<Line>>,
 }
 
 const SHIPMENT: &str = r#"{"Total":79228162514264337593543950.330,"Discount":null,"Window":"2.00:00:01.2500000","SentAt":"1970-01-01T00:01:00Z","Speed":4,"Label":"AP8=","Lines":{"1":[{"GiftNote":null}]}}"#;
@@ -126,12 +129,18 @@ fn headers_are_text_that_dotnet_reads() {
     assert_eq!(Label::decode(&envelope).unwrap(), label);
     envelope.headers.insert("speed", "");
     assert_eq!(Label::decode(&envelope).unwrap().speed, None);
+    envelope.headers.remove("speed");
+    envelope.headers.insert("Speed", "Slow");
+    assert!(Label::decode(&envelope).unwrap_err().to_string().contains("must be spelled `speed`"));
 }
 
 #[tokio::test(start_paused = true)]
 async fn such_messages_can_be_tested_with_no_broker() {
     let bus = TestBus::new();
-    let worker = bus.worker("post").handler(|_: Shipment| async {}).start().await.unwrap();
+    #[postrider::handler(worker = "post", subject = "any.*")]
+    async fn ship(_: Shipment) {}
+
+    let worker = bus.worker("post").handler(ship).start().await.unwrap();
     bus.publish(&decode(SHIPMENT).unwrap()).subject("any.topic").await.unwrap();
     bus.idle().await;
     assert_eq!(

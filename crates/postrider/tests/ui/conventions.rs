@@ -20,4 +20,17 @@ struct Routed {}
 #[message(queue_prefix = "orders")]
 struct Lone {}
 
+#[derive(Message, serde::Serialize, serde::Deserialize)]
+#[message(easynetq = "Shop.Order, Shop", serde)]
+struct SnakeCase {
+    order_id: u64,
+}
+
+#[derive(Message)]
+#[message(easynetq = "Shop.Order, Shop")]
+struct Flat {
+    #[serde(flatten)]
+    base: std::collections::HashMap<String, u64>,
+}
+
 fn main() {}

@@ -6,6 +6,7 @@ mod bodies;
 pub(crate) mod errors;
 mod text;
 
+use postrider_core::__private::HeaderForm;
 use postrider_core::transport::{ExchangeKind, Layout};
 use postrider_core::{Convention, Envelope, RawMessage, Text, Value};
 use postrider_syntax::dotnet;
@@ -14,7 +15,7 @@ pub use self::bodies::{base64, date_time, decimal, null_as_default, number, time
 #[doc(hidden)]
 pub use self::text::{from_header, to_header};
 #[doc(hidden)]
-pub use super::keys::read_body;
+pub use super::keys::{check_header, read_body};
 
 const IS_FAULTED: &str = "IsFaulted";
 const EXCEPTION: &str = "ExceptionMessage";
@@ -36,8 +37,8 @@ impl Convention for EasyNetQ {
     fn layout(&self) -> Layout {
         let mut layout =
             Layout::foreign(self.queue_type.map(|kind| ("x-queue-type".into(), kind.into())));
-        (layout.exchange_kind, layout.replies_by_exchange) =
-            (self.exchange_kind, self.reply.is_some());
+        layout.exchange_kind = self.exchange_kind;
+        layout.reply_exchange = self.reply.map(|_| "easy_net_q_rpc");
         layout
     }
 
@@ -55,6 +56,10 @@ impl Convention for EasyNetQ {
 
     fn is_called(&self, name: &str) -> bool {
         dotnet::identity(name).is_ok_and(|found| dotnet::identity(self.name) == Ok(found))
+    }
+
+    fn header_text(&self, form: HeaderForm, ours: String) -> Result<String, String> {
+        text::translate(form, ours)
     }
 
     fn fault(&self, error: &str) -> Option<RawMessage> {

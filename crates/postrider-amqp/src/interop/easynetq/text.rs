@@ -18,14 +18,17 @@ type Moment = (DateTime, Option<Offset>);
 
 /// Writes a bound field as .NET reads it.
 pub fn to_header<T: HeaderValue>(value: &T) -> Result<Option<String>, String> {
-    let Some(ours) = value.to_header()? else { return Ok(None) };
-    Ok(Some(match T::FORM {
+    value.to_header()?.map(|ours| translate(T::FORM, ours)).transpose()
+}
+
+pub(super) fn translate(form: HeaderForm, ours: String) -> Result<String, String> {
+    Ok(match form {
         HeaderForm::Bool => if ours == "true" { "True" } else { "False" }.into(),
         HeaderForm::Float => write_float(&ours)?,
         HeaderForm::Duration => write_time_span(ours.parse().map_err(text)?),
         HeaderForm::Instant | HeaderForm::DateTime => write_moment(read_moment(&ours)?),
         _ => ours,
-    }))
+    })
 }
 
 /// Reads a bound field as .NET writes it.

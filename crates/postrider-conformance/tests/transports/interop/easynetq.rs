@@ -47,9 +47,18 @@ fn from_dotnet(id: u32) -> Value {
 pub async fn shared_queue(fx: Fixture) {
     let (peer, (probe, seen)) = (Peer::join(&fx).await, Probe::pair());
     peer.subscribe(PLACED, "topic", "#", "audit").await;
-    fx.bus.publish(&OrderPlaced { is_gift: Some(true), ..order(1) }).delay(Duration::from_millis(200)).await.unwrap();
+    fx.bus
+        .publish(&OrderPlaced { is_gift: Some(true), ..order(1) })
+        .header("wait", Duration::from_secs(30))
+        .delay(Duration::from_millis(200))
+        .await
+        .unwrap();
     let sent = peer.take("audit").await;
-    assert_eq!([&sent["properties"]["type"], &sent["body"], &sent["headers"]["gift"]], [&json!(PLACED), &json!("{\"OrderId\":1}"), &json!({ "type": "S", "value": "True" })]);
+    assert_eq!(sent["headers"]["wait"]["value"], "00:00:30");
+    assert_eq!(
+        [&sent["properties"]["type"], &sent["body"], &sent["headers"]["gift"]],
+        [&json!(PLACED), &json!("{\"OrderId\":1}"), &json!({ "type": "S", "value": "True" })]
+    );
 
     let fail = move |order: OrderPlaced, delivery: Delivery| async move {
         probe.record((order, delivery.subject().to_owned()));
@@ -78,7 +87,8 @@ pub async fn send(fx: Fixture) {
 
     let (peer, folder) = (Peer::join(&fx).await, tempfile::tempdir().unwrap());
     fx.publish(Start { box_count: 1 }).await;
-    let database = postrider::connect(format!("sqlite://{}/shop.db", folder.path().display())).await.unwrap();
+    let database =
+        postrider::connect(format!("sqlite://{}/shop.db", folder.path().display())).await.unwrap();
     database.outbox().publish(&Start { box_count: 2 }).to_queue("relayed").await.unwrap();
     let relay = database.relay(&fx.bus).start().await.unwrap();
     eventually("the relay", async || relay.stats().acked == 1).await;
@@ -95,7 +105,9 @@ pub async fn send(fx: Fixture) {
 }
 
 pub async fn responder(fx: Fixture) {
-    let quote = |quote: Quote| async move { if quote.item == "tea" { Ok(Price { cents: 250 }) } else { Err("we have no coffee") } };
+    let quote = |quote: Quote| async move {
+        if quote.item == "tea" { Ok(Price { cents: 250 }) } else { Err("we have no coffee") }
+    };
     let _worker = fx.bus.worker("prices").handler(quote).start().await.unwrap();
     let peer = Peer::join(&fx).await;
     peer.subscribe(RPC, "direct", QUOTE, QUOTE).await;
@@ -104,16 +116,28 @@ pub async fn responder(fx: Fixture) {
         let properties = json!({ "type": QUOTE, "correlation_id": body, "reply_to": "caller", "expiration": "60000" });
         peer.publish(&json!({ "exchange": RPC, "routing_key": QUOTE, "properties": properties, "body": body })).await;
         let reply = peer.take("caller").await;
-        assert_eq!([&reply["properties"]["type"], &reply["properties"]["correlation_id"]], [PRICE, body]);
+        assert_eq!(
+            [&reply["properties"]["type"], &reply["properties"]["correlation_id"]],
+            [PRICE, body]
+        );
         reply
     };
     assert_eq!(ask("{\"Item\":\"tea\"}").await["body"], "{\"Cents\":250}");
-    for (body, cause) in [("{\"Item\":\"coffee\"}", "we have no coffee"), ("{\"item\":\"tea\"}", "`item` must be spelled `Item`")] {
+    for (body, cause) in [
+        ("{\"Item\":\"coffee\"}", "we have no coffee"),
+        ("{\"item\":\"tea\"}", "`item` must be spelled `Item`"),
+    ] {
         let fault = ask(body).await;
-        assert_eq!([&fault["body"], &fault["headers"]["IsFaulted"]], [&json!(""), &json!({ "type": "t", "value": true })]);
+        assert_eq!(
+            [&fault["body"], &fault["headers"]["IsFaulted"]],
+            [&json!(""), &json!({ "type": "t", "value": true })]
+        );
         assert!(text(&fault["headers"]["ExceptionMessage"]["value"]).contains(cause), "{fault}");
     }
-    assert_eq!(fx.bus.request(&Quote { item: "tea".into() }).correlation_id("mine").await.unwrap(), Price { cents: 250 });
+    assert_eq!(
+        fx.bus.request(&Quote { item: "tea".into() }).correlation_id("mine").await.unwrap(),
+        Price { cents: 250 }
+    );
 }
 
 pub async fn requester(fx: Fixture) {
@@ -122,11 +146,22 @@ pub async fn requester(fx: Fixture) {
     peer.subscribe(RPC, "direct", QUOTE, QUOTE).await;
     let answer = async |headers: Value, body: &str| {
         let request = peer.take(QUOTE).await;
-        assert_eq!([&request["properties"]["type"], &request["body"]], [QUOTE, "{\"Item\":\"tea\"}"]);
-        let properties = json!({ "type": PRICE, "correlation_id": request["properties"]["correlation_id"] });
+        assert_eq!(
+            [&request["properties"]["type"], &request["body"]],
+            [QUOTE, "{\"Item\":\"tea\"}"]
+        );
+        assert_ne!(
+            request["properties"]["correlation_id"], "mine",
+            "a late reply could have that one"
+        );
+        let properties =
+            json!({ "type": PRICE, "correlation_id": request["properties"]["correlation_id"] });
         peer.publish(&json!({ "exchange": RPC, "routing_key": request["properties"]["reply_to"], "properties": properties, "headers": headers, "body": body })).await;
     };
-    let (reply, ()) = tokio::join!(fx.bus.request(&quote).correlation_id("mine"), answer(Value::Null, "{\"Cents\":9}"));
+    let (reply, ()) = tokio::join!(
+        fx.bus.request(&quote).to_queue(QUOTE).correlation_id("mine"),
+        answer(Value::Null, "{\"Cents\":9}")
+    );
     assert_eq!(reply.unwrap(), Price { cents: 9 });
     let fault = json!({ "IsFaulted": { "type": "t", "value": true }, "ExceptionMessage": { "type": "S", "value": "closed" } });
     let (reply, ()) = tokio::join!(fx.bus.request(&quote), answer(fault, ""));
@@ -134,14 +169,25 @@ pub async fn requester(fx: Fixture) {
 }
 
 pub async fn error_queue(fx: Fixture) {
-    let (peer, bus) = (Peer::join(&fx).await, postrider::connect(format!("{}&dead_letters=easynetq", fx.url)).await.unwrap());
-    let reject = |order: OrderPlaced| async move { Outcome::reject(format!("no customer for order {}", order.order_id)) };
-    let worker = bus.worker("billing").consumer(Consumer::new().concurrency(1).handle("bill", reject)).start().await.unwrap();
+    let (peer, bus) = (
+        Peer::join(&fx).await,
+        postrider::connect(format!("{}&dead_letters=easynetq", fx.url)).await.unwrap(),
+    );
+    let reject = |order: OrderPlaced| async move {
+        Outcome::reject(format!("no customer for order {}", order.order_id))
+    };
+    let worker = bus
+        .worker("billing")
+        .consumer(Consumer::new().concurrency(1).handle("bill", reject))
+        .start()
+        .await
+        .unwrap();
     peer.queue(ERRORS).await;
     peer.subscribe(PLACED, "topic", "#", "audit").await;
     for id in 0..3 {
         let mut message = from_dotnet(id);
-        message["headers"] = json!({ "shelf": { "type": "I", "value": 7 }, "note": { "type": "S", "value": "é" } });
+        message["headers"] =
+            json!({ "shelf": { "type": "I", "value": 7 }, "note": { "type": "S", "value": "é" } });
         peer.publish(&message).await;
     }
     bus.publish(&RawMessage::bytes(&b"\xff"[..])).to_queue(BILLING).await.unwrap();
@@ -152,19 +198,55 @@ pub async fn error_queue(fx: Fixture) {
     let written = peer.take(ERRORS).await;
     let error: Value = text(&written["body"]).parse().unwrap();
     assert_eq!(written["properties"]["type"], "EasyNetQ.SystemMessages.Error, EasyNetQ");
-    assert_eq!(["Exchange", "RoutingKey", "Queue", "Exception", "Message"].map(|key| text(&error[key])), [&*peer.name(PLACED), "eu.web", &peer.name(BILLING), "no customer for order 0", "{\"OrderId\":0}"]);
+    assert_eq!(
+        ["Exchange", "RoutingKey", "Queue", "Exception", "Message"].map(|key| text(&error[key])),
+        [
+            &*peer.name(PLACED),
+            "eu.web",
+            &peer.name(BILLING),
+            "no customer for order 0",
+            "{\"OrderId\":0}"
+        ]
+    );
     let properties = &error["BasicProperties"];
-    assert_eq!([&properties["Type"], &properties["Headers"]["shelf"], &properties["Headers"]["note"]], [&json!(PLACED), &json!({ "Type": 6, "Value": 7 }), &json!({ "Type": 14, "Value": "w6k=" })]);
+    assert_eq!(
+        [&properties["Type"], &properties["Headers"]["shelf"], &properties["Headers"]["note"]],
+        [
+            &json!(PLACED),
+            &json!({ "Type": 6, "Value": 7 }),
+            &json!({ "Type": 14, "Value": "w6k=" })
+        ]
+    );
 
     peer.publish(&json!({ "exchange": "", "routing_key": ERRORS, "body": "no envelope" })).await;
     let (admin, letters) = (fx.bus.admin(), fx.bus.admin().dead(ERRORS));
-    assert_eq!((fx.counts(ERRORS).await.ready, admin.purge(ERRORS, MessageState::Ready).await.unwrap()), (0, 0));
+    assert_eq!(
+        (fx.counts(ERRORS).await.ready, admin.purge(ERRORS, MessageState::Ready).await.unwrap()),
+        (0, 0)
+    );
     let group = letters.groups().await.unwrap().groups.remove(0);
-    assert_eq!((&*group.pattern, group.handler.as_deref(), group.count), ("no customer for order #", Some("bill"), 2));
+    assert_eq!(
+        (&*group.pattern, group.handler.as_deref(), group.count),
+        ("no customer for order #", Some("bill"), 2)
+    );
     assert_eq!(letters.replay().await.unwrap_err().kind(), ErrorKind::Refused);
-    assert_eq!(letters.in_group(group.id).replay().await.unwrap(), 2);
+    let letters = letters.in_group(group.id);
+    admin.delete_queue(BILLING).await.unwrap();
+    assert!(letters.replay().await.unwrap_err().to_string().contains("start its subscriber"));
+    peer.queue(BILLING).await;
+    assert_eq!(letters.replay().await.unwrap(), 2);
     let again = peer.take(BILLING).await;
-    assert_eq!([&again["properties"]["type"], &again["headers"]["shelf"]], [&json!(PLACED), &json!({ "type": "I", "value": 7 })]);
-    assert_eq!([fx.counts(ERRORS).await.dead, fx.counts(BILLING).await.ready, fx.counts("audit").await.ready], [1, 1, 3]);
+    assert_eq!(
+        [&again["properties"]["type"], &again["headers"]["shelf"]],
+        [&json!(PLACED), &json!({ "type": "I", "value": 7 })]
+    );
+    assert_eq!(
+        [
+            fx.counts(ERRORS).await.dead,
+            fx.counts(BILLING).await.ready,
+            fx.counts("audit").await.ready
+        ],
+        [1, 1, 3]
+    );
     bus.close().await;
 }

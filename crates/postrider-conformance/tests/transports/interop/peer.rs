@@ -19,7 +19,9 @@ pub fn text(value: &Value) -> &str {
 
 impl Peer {
     pub async fn join(fx: &Fixture) -> Self {
-        let connection = Connection::connect(fx.url.split('?').next().unwrap(), Default::default()).await.unwrap();
+        let connection = Connection::connect(fx.url.split('?').next().unwrap(), Default::default())
+            .await
+            .unwrap();
         let channel = connection.create_channel().await.unwrap();
         channel.confirm_select(Default::default()).await.unwrap();
         Self { _connection: connection, channel, prefix: format!("{}|", fx.namespace) }
@@ -27,7 +29,11 @@ impl Peer {
 
     /// The broker's name for it. The default exchange and Postrider's reply queues have no namespace.
     pub fn name(&self, name: &str) -> String {
-        if name.is_empty() || name.starts_with("postrider.") { name.into() } else { format!("{}{name}", self.prefix) }
+        if name.is_empty() || name.starts_with("postrider.") {
+            name.into()
+        } else {
+            format!("{}{name}", self.prefix)
+        }
     }
 
     fn short(&self, name: &Value) -> ShortString {
@@ -36,19 +42,40 @@ impl Peer {
 
     /// Declares or binds. With `passive`, it only checks that the thing is there.
     pub async fn call(&self, method: &Value, passive: bool) {
-        let ([durable, auto_delete], arguments) = (["durable", "auto_delete"].map(|flag| method[flag] == true), table(&method["arguments"]));
+        let ([durable, auto_delete], arguments) = (
+            ["durable", "auto_delete"].map(|flag| method[flag] == true),
+            table(&method["arguments"]),
+        );
         let done = match text(&method["method"]) {
             "exchange.declare" => {
-                let (kind, options) = (ExchangeKind::Custom(text(&method["type"]).into()), ExchangeDeclareOptions { passive, durable, auto_delete, ..Default::default() });
-                self.channel.exchange_declare(self.short(&method["exchange"]), kind, options, arguments).await
+                let (kind, options) = (
+                    ExchangeKind::Custom(text(&method["type"]).into()),
+                    ExchangeDeclareOptions { passive, durable, auto_delete, ..Default::default() },
+                );
+                self.channel
+                    .exchange_declare(self.short(&method["exchange"]), kind, options, arguments)
+                    .await
             }
             "queue.declare" => {
-                let options = QueueDeclareOptions { passive, durable, auto_delete, ..Default::default() };
-                self.channel.queue_declare(self.short(&method["queue"]), options, arguments).await.map(drop)
+                let options =
+                    QueueDeclareOptions { passive, durable, auto_delete, ..Default::default() };
+                self.channel
+                    .queue_declare(self.short(&method["queue"]), options, arguments)
+                    .await
+                    .map(drop)
             }
             "queue.bind" if !passive => {
-                let (queue, exchange) = (self.short(&method["queue"]), self.short(&method["exchange"]));
-                self.channel.queue_bind(queue, exchange, text(&method["routing_key"]).into(), Default::default(), arguments).await
+                let (queue, exchange) =
+                    (self.short(&method["queue"]), self.short(&method["exchange"]));
+                self.channel
+                    .queue_bind(
+                        queue,
+                        exchange,
+                        text(&method["routing_key"]).into(),
+                        Default::default(),
+                        arguments,
+                    )
+                    .await
             }
             _ => Ok(()),
         };
@@ -56,7 +83,8 @@ impl Peer {
     }
 
     pub async fn queue(&self, queue: &str) {
-        self.call(&json!({ "method": "queue.declare", "queue": queue, "durable": true }), false).await;
+        self.call(&json!({ "method": "queue.declare", "queue": queue, "durable": true }), false)
+            .await;
     }
 
     /// As both frameworks subscribe: all is durable, and has no arguments.
@@ -87,16 +115,37 @@ impl Peer {
         if message["headers"].is_object() {
             properties = properties.with_headers(table(&message["headers"]));
         }
-        let key = if message["exchange"] == "" { self.short(&message["routing_key"]) } else { text(&message["routing_key"]).into() };
+        let key = if message["exchange"] == "" {
+            self.short(&message["routing_key"])
+        } else {
+            text(&message["routing_key"]).into()
+        };
         let body = text(&message["body"]).as_bytes();
-        let sent = self.channel.basic_publish(self.short(&message["exchange"]), key, Default::default(), body, properties);
+        let sent = self.channel.basic_publish(
+            self.short(&message["exchange"]),
+            key,
+            Default::default(),
+            body,
+            properties,
+        );
         assert!(sent.await.unwrap().await.unwrap().is_ack());
     }
 
     pub async fn poll(&self, queue: &str) -> Option<Value> {
-        let got = self.channel.basic_get(self.name(queue).into(), BasicGetOptions { no_ack: true }).await.unwrap()?.delivery;
-        let (sent, string) = (&got.properties, |text: &Option<ShortString>| text.as_ref().map(ToString::to_string));
-        let headers: Map<_, _> = sent.headers().iter().flatten().map(|(name, value)| (name.to_string(), described(value))).collect();
+        let got = self
+            .channel
+            .basic_get(self.name(queue).into(), BasicGetOptions { no_ack: true })
+            .await
+            .unwrap()?
+            .delivery;
+        let (sent, string) =
+            (&got.properties, |text: &Option<ShortString>| text.as_ref().map(ToString::to_string));
+        let headers: Map<_, _> = sent
+            .headers()
+            .iter()
+            .flatten()
+            .map(|(name, value)| (name.to_string(), described(value)))
+            .collect();
         Some(json!({
             "exchange": got.exchange.as_str().trim_start_matches(&self.prefix),
             "routing_key": got.routing_key.as_str().trim_start_matches(&self.prefix),
@@ -123,7 +172,12 @@ impl Peer {
 fn table(entries: &Value) -> FieldTable {
     let field = |field: &Value| {
         let (value, number) = (&field["value"], field["value"].as_i64().unwrap_or(0));
-        let bytes = || field["value_base64"].as_str().map_or_else(|| text(value).into(), |encoded| BASE64_STANDARD.decode(encoded).unwrap());
+        let bytes = || {
+            field["value_base64"].as_str().map_or_else(
+                || text(value).into(),
+                |encoded| BASE64_STANDARD.decode(encoded).unwrap(),
+            )
+        };
         match text(&field["type"]) {
             "S" => AMQPValue::LongString(bytes().into()),
             "x" => AMQPValue::ByteArray(bytes().into()),
@@ -135,12 +189,19 @@ fn table(entries: &Value) -> FieldTable {
             "l" => AMQPValue::LongLongInt(number),
             "T" => AMQPValue::Timestamp(number as u64),
             "d" => AMQPValue::Double(value.as_f64().unwrap()),
-            "D" => AMQPValue::DecimalValue(DecimalValue { scale: field["scale"].as_u64().unwrap() as u8, value: number as u32 }),
+            "D" => AMQPValue::DecimalValue(DecimalValue {
+                scale: field["scale"].as_u64().unwrap() as u8,
+                value: number as u32,
+            }),
             "V" => AMQPValue::Void,
             other => panic!("the field type {other} is unknown"),
         }
     };
-    let entries = entries.as_object().into_iter().flatten().map(|(name, value)| (name.as_str().into(), field(value)));
+    let entries = entries
+        .as_object()
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (name.as_str().into(), field(value)));
     entries.collect::<std::collections::BTreeMap<_, _>>().into()
 }
 
@@ -148,13 +209,17 @@ fn described(value: &AMQPValue) -> Value {
     match value {
         AMQPValue::LongString(bytes) => match str::from_utf8(bytes.as_bytes()) {
             Ok(text) => json!({ "type": "S", "value": text }),
-            Err(_) => json!({ "type": "S", "value_base64": BASE64_STANDARD.encode(bytes.as_bytes()) }),
+            Err(_) => {
+                json!({ "type": "S", "value_base64": BASE64_STANDARD.encode(bytes.as_bytes()) })
+            }
         },
         AMQPValue::Boolean(yes) => json!({ "type": "t", "value": yes }),
         AMQPValue::LongInt(number) => json!({ "type": "I", "value": number }),
         AMQPValue::LongLongInt(number) => json!({ "type": "l", "value": number }),
         AMQPValue::Double(number) => json!({ "type": "d", "value": number }),
-        AMQPValue::DecimalValue(number) => json!({ "type": "D", "scale": number.scale, "value": number.value }),
+        AMQPValue::DecimalValue(number) => {
+            json!({ "type": "D", "scale": number.scale, "value": number.value })
+        }
         AMQPValue::Void => json!({ "type": "V", "value": null }),
         other => json!({ "type": format!("{other:?}") }),
     }

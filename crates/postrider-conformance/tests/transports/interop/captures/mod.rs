@@ -19,6 +19,10 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "captured::every_message_is_handled_and_published_alike", messages::publishes)
         .case(target, "captured::what_dotnet_would_misread_is_poison", messages::subscribers)
         .case(target, "captured::requests_go_both_ways", messages::requests)
+        .case(target, "captured::each_reply_that_dotnet_reads_is_read_alike", messages::replies)
+        .case(target, "captured::each_request_that_dotnet_answers_is_answered", messages::responses)
+        .case(target, "captured::a_queue_receives_several_types", messages::receives)
+        .case(target, "captured::headers_that_dotnet_would_misread_are_poison", messages::headers)
         .case(target, "captured::errors_are_listed_and_replayed", messages::errors)
         .case(target, "captured::we_declare_first", topology::we_first)
         .case(target, "captured::dotnet_declares_first", topology::dotnet_first)
@@ -36,12 +40,19 @@ fn read(name: &str) -> Value {
 
 /// The records whose names start so. There is at least one.
 fn all(start: &str) -> Vec<Value> {
-    let names = std::fs::read_dir(folder()).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    let records: Vec<_> = names.filter(|name| name.starts_with(start)).map(|name| read(name.trim_end_matches(".json"))).collect();
+    let names = std::fs::read_dir(folder())
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let records: Vec<_> = names
+        .filter(|name| name.starts_with(start))
+        .map(|name| read(name.trim_end_matches(".json")))
+        .collect();
     assert!(!records.is_empty(), "no record starts with {start}");
     records
 }
 
 fn items(list: &Value) -> &[Value] {
-    list.as_array().filter(|items| !items.is_empty()).unwrap_or_else(|| panic!("{list} has no items"))
+    list.as_array()
+        .filter(|items| !items.is_empty())
+        .unwrap_or_else(|| panic!("{list} has no items"))
 }

@@ -30,6 +30,7 @@ messages! {
     WashCrate("Orchard.Messages.WashCrate, Orchard.Contracts", queue = "orchard.washing") { crate_id: String }
     PriceRequest("Orchard.Messages.PriceRequest, Orchard.Contracts", reply = PriceResponse) { variety: String }
     YieldRequest("Orchard.Messages.YieldRequest, Orchard.Contracts", reply = StockResponse, queue_type = "quorum") {}
+    StockRequest("Orchard.Messages.StockRequest, Orchard.Contracts", reply = StockResponse) {}
     StockResponse("Orchard.Messages.StockResponse, Orchard.Contracts") { crates: i32 }
     LegacyRequest("Orchard.Messages.StockRequest:Orchard.Contracts", reply = LegacyResponse) { variety: String }
     LegacyResponse("Orchard.Messages.StockResponse:Orchard.Contracts") { crates: i32 }
@@ -131,4 +132,21 @@ pub struct CrateLabelled {
     h_string: String,
     #[header]
     h_timespan: Duration,
+}
+
+#[derive(Message, Clone, Debug, Default, PartialEq)]
+#[message(easynetq = "Orchard.Messages.CrateLabelled, Orchard.Contracts", queue = "labels")]
+pub struct Labels {
+    #[header]
+    pub h_int: Option<i32>,
+    #[header]
+    pub h_bool: Option<bool>,
+    #[header]
+    pub h_string: Option<String>,
+    #[header]
+    pub h_datetime: Option<DateTime<chrono::Utc>>,
+    #[header]
+    pub h_datetimeoffset: Option<DateTime<FixedOffset>>,
+    #[header]
+    pub h_enum: Option<Grade>,
 }

@@ -20,14 +20,15 @@ pub fn send<'a>(bus: &Bus, messages: impl Iterator<Item = &'a mut Envelope>) -> 
     if span.is_disabled() {
         return span;
     }
+    let mut messages = messages.peekable();
+    if let Some(first) = messages.peek() {
+        let (Destination::Queue(name) | Destination::Exchange(name)) = &first.route.destination;
+        span.record("otel.name", format!("send {name}"))
+            .record("messaging.destination.name", &**name);
+    }
+    // Asking for its context starts the span, so it must have its name by then.
     let (context, mut count) = (context::of(&span), 0);
     for envelope in messages {
-        if count == 0 {
-            let (Destination::Queue(name) | Destination::Exchange(name)) =
-                &envelope.route.destination;
-            span.record("otel.name", format!("send {name}"))
-                .record("messaging.destination.name", &**name);
-        }
         context::put(&context, &mut envelope.headers);
         count += 1;
     }

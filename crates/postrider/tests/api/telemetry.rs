@@ -85,6 +85,8 @@ async fn spans_follow_a_message_from_its_publish_through_its_handlers() {
     let spans = Spans::default();
     let tracer =
         SdkTracerProvider::builder().with_simple_exporter(spans.clone()).build().tracer("test");
+    // While there is only one subscriber, `tracing` turns a span off for good if another test's thread meets it first.
+    let _second = tracing_subscriber::registry().set_default();
     let _recording = tracing_subscriber::registry()
         .with(tracing_opentelemetry::layer().with_tracer(tracer))
         .set_default();

@@ -22,12 +22,14 @@ pub async fn check(url: &str) {
         assert!(told.contains(sign), "{sign:?} is not in what was searched");
     }
 
-    // The outage lasts for thousands of tries, if they had no back-off.
+    // The outage lasts for thousands of tries, if they had no back-off. With it, the publisher, the
+    // consumer and the worker's check-in each make about twenty, and a driver logs three lines a try.
     let outage = told.split("THE OUTAGE").nth(1).unwrap();
     let loud = Vec::from_iter(
         outage.lines().filter(|line| line.contains("WARN") || line.contains("ERROR")),
     );
-    assert!((1..60).contains(&loud.len()), "{loud:#?}");
+    let ours = loud.iter().filter(|line| line.contains(" postrider_")).count();
+    assert!((1..30).contains(&ours) && loud.len() < 400, "{loud:#?}");
 }
 
 /// Goes through wrong URLs, a wrong login, a message and an outage, with every library's log on.

@@ -275,7 +275,7 @@ impl Received {
             _ => DeliveryMode::Transient,
         });
         let enqueued_at = self.number(header::ENQUEUED_AT).or_else(|| implied_time(properties));
-        properties.message_id.get_or_insert_with(|| Uuid::now_v7().to_string().into());
+        properties.message_id.get_or_insert_with(|| Uuid::now_v7().into());
         envelope.enqueued_at = enqueued_at.map_or_else(UnixMillis::now, UnixMillis);
         envelope.error_route = self.text(header::ERROR_EXCHANGE).map(|exchange| {
             Box::new(ErrorRoute {

@@ -1,7 +1,7 @@
 //! Header values, to AMQP's types and back.
 
 use lapin::types::{AMQPValue, DecimalValue, FieldTable};
-use postrider_core::{Bytes, Headers, Text, Value};
+use postrider_core::{Bytes, Headers, Value};
 
 use crate::names::short;
 
@@ -51,10 +51,8 @@ pub fn read_table(table: &FieldTable, keep: impl Fn(&str) -> bool) -> Headers {
 
 pub fn read(value: &AMQPValue) -> Value {
     match value {
-        AMQPValue::LongString(string) => {
-            let bytes = Bytes::copy_from_slice(string.as_bytes());
-            Text::try_from(bytes.clone()).map_or(Value::Bytes(bytes), Value::Text)
-        }
+        AMQPValue::LongString(string) => str::from_utf8(string.as_bytes())
+            .map_or_else(|_| Value::Bytes(Bytes::copy_from_slice(string.as_bytes())), Value::from),
         AMQPValue::ShortString(string) => string.as_str().into(),
         AMQPValue::ByteArray(bytes) => Value::Bytes(Bytes::copy_from_slice(bytes.as_slice())),
         AMQPValue::Boolean(yes) => Value::Bool(*yes),

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::__private::HeaderForm;
 use crate::transport::Layout;
-use crate::{Envelope, ErrorRoute, RawMessage};
+use crate::{Envelope, ErrorRoute, RawMessage, Text};
 
 /// What a message type that follows another framework asks of the runtime. Each method's default is
 /// what Postrider does by itself. The body and the headers are the type's own business.
@@ -29,7 +29,7 @@ pub trait Convention: fmt::Debug + Send + Sync {
 
     /// The text for a header that a publish sets without a field.
     #[doc(hidden)]
-    fn header_text(&self, _form: HeaderForm, ours: String) -> Result<String, String> {
+    fn header_text(&self, _form: HeaderForm, ours: Text) -> Result<Text, String> {
         Ok(ours)
     }
 

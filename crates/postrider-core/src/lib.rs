@@ -11,6 +11,7 @@ mod error;
 mod header;
 pub mod limits;
 mod message;
+mod text;
 pub mod transport;
 
 pub use bytes::Bytes;
@@ -26,10 +27,8 @@ pub use message::{
     DefaultRoute, Description, Fingerprint, Fingerprinter, Json, Message, RawMessage, Request,
 };
 pub use postrider_syntax::name::is_reserved_header;
+pub use text::Text;
 pub use uuid::Uuid;
-
-/// Text that is cheap to clone, and that can be a slice of a buffer read from a server.
-pub type Text = bytestring::ByteString;
 
 /// What generated code calls. Not for use by hand.
 #[doc(hidden)]

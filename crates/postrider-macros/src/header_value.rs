@@ -55,7 +55,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
         impl #parameters #root::HeaderValue for #ident #arguments #conditions {
             fn to_header(
                 &self,
-            ) -> ::core::result::Result<::core::option::Option<::std::string::String>, ::std::string::String> {
+            ) -> ::core::result::Result<::core::option::Option<#root::Text>, ::std::string::String> {
                 #write
             }
 

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use deadpool_redis::{Manager, Pool, PoolError, Runtime};
 use parking_lot::Mutex;
 use postrider_core::transport::{Host, Outage};
 use postrider_core::{Error, ErrorKind, Result};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, Value, cmd};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, RedisResult, Value, cmd,
+};
 
 use crate::error::{calls_for_reconnect, convert};
 use crate::health;
@@ -44,8 +45,7 @@ struct Known {
     nodes: HashMap<Place, Arc<Node>>,
 }
 
-/// A connection that has been checked. It is multiplexed, so it is taken out of its pool for good,
-/// which spares each command the pool's PING.
+/// A connection that has been checked. It is multiplexed, so it needs no pool.
 pub struct Node {
     pub place: Place,
     pub is_cluster: bool,
@@ -220,15 +220,15 @@ impl Link {
         Err(Error::unavailable("the cluster keeps redirecting"))
     }
 
-    async fn send(&self, node: &Arc<Node>, command: &Cmd) -> redis::RedisResult<Value> {
+    async fn send(&self, node: &Arc<Node>, command: &Cmd) -> RedisResult<Value> {
         // A caller that stops waiting has met a slow connection too.
-        let mut suspect = Suspect(Some((self, node, Instant::now())));
+        let mut guard = ForgetOnDrop(Some((self, node, Instant::now())));
         let answer = match node.connection.clone().send_packed_command(command).await {
             Ok(Value::ServerError(error)) => Err(error.into()),
             other => other,
         };
         if !answer.as_ref().is_err_and(calls_for_reconnect) {
-            suspect.0 = None;
+            guard.0 = None;
         }
         answer
     }
@@ -275,15 +275,7 @@ impl Link {
 
     async fn open(&self, place: &Place) -> Result<(MultiplexedConnection, bool)> {
         let info = self.settings.connection_info(place, &self.settings.login)?;
-        let manager =
-            Manager::new_with_config(info, timeouts(RESPONSE_TIMEOUT)).map_err(|e| convert(&e))?;
-        let pool = Pool::builder(manager).runtime(Runtime::Tokio1).build();
-        let pooled = pool.map_err(|error| Error::invalid(error.to_string()))?.get().await;
-        let mut connection =
-            deadpool_redis::Connection::take(pooled.map_err(|error| match error {
-                PoolError::Backend(error) => convert(&error),
-                other => Error::unavailable(other.to_string()),
-            })?);
+        let mut connection = connect(info, RESPONSE_TIMEOUT).await.map_err(|e| convert(&e))?;
         let info: String =
             cmd("INFO").query_async(&mut connection).await.map_err(|e| convert(&e))?;
         Ok((connection, health::judge(&info, &self.settings)?))
@@ -296,10 +288,7 @@ impl Link {
     ) -> Result<Place> {
         let info = self.settings.connection_info(place, login)?;
         let asking = async {
-            let client = Client::open(info)?;
-            let mut connection = client
-                .get_multiplexed_async_connection_with_config(&timeouts(CONNECT_TIMEOUT))
-                .await?;
+            let mut connection = connect(info, CONNECT_TIMEOUT).await?;
             cmd("SENTINEL")
                 .arg("GET-MASTER-ADDR-BY-NAME")
                 .arg(group)
@@ -333,16 +322,17 @@ fn read<T: FromRedisValue>(value: Value) -> Result<T> {
     })
 }
 
-fn timeouts(response: Duration) -> AsyncConnectionConfig {
-    AsyncConnectionConfig::new()
+async fn connect(info: ConnectionInfo, wait: Duration) -> RedisResult<MultiplexedConnection> {
+    let timeouts = AsyncConnectionConfig::new()
         .set_connection_timeout(Some(CONNECT_TIMEOUT))
-        .set_response_timeout(Some(response))
+        .set_response_timeout(Some(wait));
+    Client::open(info)?.get_multiplexed_async_connection_with_config(&timeouts).await
 }
 
 /// Forgets a connection when it is dropped, unless it has been cleared.
-struct Suspect<'a>(Option<(&'a Link, &'a Arc<Node>, Instant)>);
+struct ForgetOnDrop<'a>(Option<(&'a Link, &'a Arc<Node>, Instant)>);
 
-impl Drop for Suspect<'_> {
+impl Drop for ForgetOnDrop<'_> {
     fn drop(&mut self) {
         if let Some((link, node, since)) = self.0 {
             link.forget(node);

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering;
 use postrider_core::{Fingerprint, Result, UnixMillis};
 
 use crate::dialect::{Connection, Dialect, Row};
-use crate::query::Argument::{Ids, Integer, Keys};
+use crate::query::Argument::{Integer, Keys, Text};
 use crate::query::Query;
 use crate::rows::{self, Placed};
 use crate::store::Store;
@@ -136,23 +136,28 @@ pub fn start(Fingerprint([a, b, c, d, ..]): Fingerprint) -> i64 {
     i32::from_be_bytes([a, b, c, d]).into()
 }
 
-/// In order, they are quicker to look up.
-fn starts(keys: &[Fingerprint]) -> Vec<i64> {
+/// A JSON array of them. In order, they are quicker to look up.
+fn starts(keys: &[Fingerprint]) -> String {
     let mut starts: Vec<_> = keys.iter().copied().map(start).collect();
     starts.sort_unstable();
-    starts
+    format!("{starts:?}")
 }
 
 fn with_keys<'a, D: Dialect>(
     store: &'a Store<D>,
     statement: &str,
     keys: &'a [Fingerprint],
-    starts: &'a [i64],
+    starts: &'a str,
 ) -> Query<'a> {
     let mut query = store.query(statement, &[]);
     query.text(" WHERE _unique IS NOT NULL AND ");
     match D::SYNTAX.indexes_key_starts {
-        true => query.add("_unique_start ?1 ", &[Ids(starts)]),
+        // As a join, the list is not first copied into an index of its own.
+        true => query.add(
+            "_id IN (SELECT held._id FROM json_each(?1) AS starts CROSS JOIN {$messages} AS held \
+            ON held._unique_start = starts.value AND held._unique IS NOT NULL) ",
+            &[Text(starts)],
+        ),
         false => query.add("_unique ?1 ", &[Keys(keys)]),
     };
     query

@@ -43,13 +43,14 @@ async fn no_unique_keys(fx: Fixture) {
     fx.bus.publish_all(&Vec::from_iter((0..1500).map(Build))).await.unwrap();
     fx.bus.publish(&Build(2000)).expiration(Duration::ZERO).await.unwrap();
     fx.bus.publish(&Build(2001)).delay(Duration::from_millis(10)).await.unwrap();
-    let keys = || outside::<usize>(&fx.url, cmd("HLEN").arg(key(&fx, "unique")));
-    assert_eq!(keys(), 1502);
+    let count = |command, part| outside::<usize>(&fx.url, cmd(command).arg(key(&fx, part)));
+    let keys = || (count("SCARD", "unique"), count("HLEN", "unique:holders"));
+    assert_eq!(keys(), (1502, 1));
     let (consumer, seen) = recorder::<Build>();
     let worker = fx.start(consumer).await;
     seen.take(1501).await;
     fx.finish(worker, "jobs", 0).await;
-    assert_eq!(keys(), 0);
+    assert_eq!(keys(), (0, 0));
 }
 
 async fn replies(fx: Fixture) {

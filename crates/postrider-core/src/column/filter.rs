@@ -22,27 +22,27 @@ pub struct Column<M, T> {
 #[diagnostic::on_unimplemented(message = "a column of `{T}` cannot be compared with `{Self}`")]
 pub trait Operand<T> {
     #[doc(hidden)]
-    fn text(&self) -> Result<Option<String>, String>;
+    fn text(&self) -> Result<Option<Text>, String>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: ColumnValue> Operand<T> for T {
-    fn text(&self) -> Result<Option<String>, String> {
+    fn text(&self) -> Result<Option<Text>, String> {
         self.to_header()
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl Operand<String> for &str {
-    fn text(&self) -> Result<Option<String>, String> {
+    fn text(&self) -> Result<Option<Text>, String> {
         Ok(Some((*self).into()))
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl Operand<String> for &String {
-    fn text(&self) -> Result<Option<String>, String> {
-        Ok(Some((*self).clone()))
+    fn text(&self) -> Result<Option<Text>, String> {
+        Ok(Some(self.as_str().into()))
     }
 }
 

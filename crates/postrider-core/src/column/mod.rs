@@ -114,7 +114,7 @@ impl ColumnKind {
     ];
 
     /// The value for a header's text, if every database can hold it.
-    fn value(self, text: Result<Option<String>, String>) -> Result<Value, String> {
+    fn value(self, text: Result<Option<Text>, String>) -> Result<Value, String> {
         let Some(text) = text? else { return Ok(Value::Null) };
         let in_range =
             |date: civil::Date| (date.year() >= 1).then_some(date).ok_or("it is before the year 1");

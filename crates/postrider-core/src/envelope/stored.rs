@@ -93,7 +93,7 @@ impl Envelope {
         Reader { rest: Bytes::copy_from_slice(rest), flags: 0 }.number().ok().map(UnixMillis)
     }
 
-    /// Reads the stored form. The envelope's parts are slices of `stored`.
+    /// Reads the stored form. The body is a slice of `stored`.
     pub fn from_bytes(stored: Bytes) -> Result<Self, DecodeError> {
         Reader { rest: stored, flags: 0 }.envelope().map_err(|fault| {
             DecodeError::new(format!("the stored envelope is unreadable: {fault}"))
@@ -278,7 +278,10 @@ impl Reader {
     }
 
     fn text(&mut self) -> Read<Text> {
-        Text::try_from(self.bytes()?).map_err(|_| "some of its text is not UTF-8".into())
+        let length = self.length()?;
+        let text = str::from_utf8(&self.rest[..length]).map(Text::from);
+        self.rest.advance(length);
+        text.map_err(|_| "some of its text is not UTF-8".into())
     }
 
     fn cell(&mut self) -> Read<Cell> {
@@ -294,8 +297,13 @@ impl Reader {
     }
 
     fn table(&mut self, depth: usize) -> Read<Headers> {
-        let entries = (0..self.length()?).map(|_| Ok((self.text()?, self.value(depth)?)));
-        entries.collect::<Read<_>>().map(Headers::from_entries)
+        let count = self.length()?;
+        // A damaged count must not reserve much.
+        let mut entries = Vec::with_capacity(count.min(64));
+        for _ in 0..count {
+            entries.push((self.text()?, self.value(depth)?));
+        }
+        Ok(Headers::from_entries(entries))
     }
 
     fn value(&mut self, depth: usize) -> Read<Value> {

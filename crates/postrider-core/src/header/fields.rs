@@ -12,13 +12,13 @@ use crate::{DecodeError, Envelope, Error, ErrorKind, Result, Text};
 pub fn write_header(
     envelope: &mut Envelope,
     name: &'static str,
-    text: Result<Option<String>, String>,
+    text: Result<Option<impl Into<Text>>, String>,
 ) -> Result<()> {
     let text = text.map_err(|cause| {
         Error::new(ErrorKind::Encode, format!("cannot write the header `{name}`: {cause}"))
     })?;
     if let Some(text) = text {
-        envelope.headers.insert(Text::from_static(name), text);
+        envelope.headers.insert(Text::from_static(name), text.into());
     }
     Ok(())
 }
@@ -47,8 +47,8 @@ pub fn apply<T, R>(field: &T, convert: impl FnOnce(&T) -> R) -> R {
 }
 
 /// Writes a field that is marked `text`.
-pub fn display<T: Display>(value: &T) -> String {
-    value.to_string()
+pub fn display<T: Display>(value: &T) -> Text {
+    Text::display(value)
 }
 
 /// Reads a field that is marked `text`.

@@ -22,7 +22,7 @@ pub struct Headers(Vec<(Text, Value)>);
 )]
 pub trait HeaderValue: Sized {
     /// The header's text, or `None` to write no header. An error fails the publish.
-    fn to_header(&self) -> Result<Option<String>, String>;
+    fn to_header(&self) -> Result<Option<Text>, String>;
 
     /// Reads a header. An error makes the message poison.
     fn from_header(value: &Value) -> Result<Self, String>;
@@ -81,6 +81,11 @@ impl Headers {
     /// Headers whose names are known to differ, as those of a stored table do.
     pub fn from_entries(entries: Vec<(Text, Value)>) -> Self {
         Self(entries)
+    }
+
+    /// Makes room for this many more.
+    pub fn reserve(&mut self, more: usize) {
+        self.0.reserve(more);
     }
 
     /// The value of the header `name`.

@@ -11,12 +11,12 @@ use super::{HeaderForm, HeaderValue, Value};
 use crate::Text;
 
 macro_rules! displayed {
-    ($form:ident, $read:expr => $($type:ty),+) => {$(
+    ($form:ident, $write:expr, $read:expr => $($type:ty),+) => {$(
         impl HeaderValue for $type {
             const FORM: HeaderForm = HeaderForm::$form;
 
-            fn to_header(&self) -> Result<Option<String>, String> {
-                Ok(Some(self.to_string()))
+            fn to_header(&self) -> Result<Option<Text>, String> {
+                Ok(Some($write(self)))
             }
 
             fn from_header(value: &Value) -> Result<Self, String> {
@@ -26,13 +26,13 @@ macro_rules! displayed {
     )+};
 }
 
-displayed!(Text, string => String, Box<str>, Arc<str>, Cow<'static, str>, Text);
-displayed!(Text, parse => char);
-displayed!(Integer, number => i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
-displayed!(Float, number => f32, f64);
-displayed!(Integer, number => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
-displayed!(Bool, boolean => bool);
-displayed!(Uuid, uuid => Uuid);
+displayed!(Text, |text: &str| text.into(), string => String, Box<str>, Arc<str>, Cow<'static, str>, Text);
+displayed!(Text, Text::display, parse => char);
+displayed!(Integer, Text::display, number => i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
+displayed!(Float, Text::display, number => f32, f64);
+displayed!(Integer, Text::display, number => NonZero<u8>, NonZero<u16>, NonZero<u32>, NonZero<u64>, NonZero<usize>);
+displayed!(Bool, Text::display, boolean => bool);
+displayed!(Uuid, |id: &Uuid| Text::from(*id), uuid => Uuid);
 
 fn string<T: From<String>>(value: &Value) -> Result<T, String> {
     Ok(value.to_text()?.into_owned().into())
@@ -48,9 +48,9 @@ fn number<T: std::str::FromStr<Err: std::fmt::Display>>(value: &Value) -> Result
 }
 
 fn boolean(value: &Value) -> Result<bool, String> {
-    match value.to_text()?.to_ascii_lowercase().as_str() {
-        "true" | "1" => Ok(true),
-        "false" | "0" => Ok(false),
+    match &*value.to_text()? {
+        text if text == "1" || text.eq_ignore_ascii_case("true") => Ok(true),
+        text if text == "0" || text.eq_ignore_ascii_case("false") => Ok(false),
         _ => Err("expected `true` or `false`".into()),
     }
 }
@@ -65,7 +65,7 @@ fn uuid(value: &Value) -> Result<Uuid, String> {
 impl<T: HeaderValue> HeaderValue for Option<T> {
     const FORM: HeaderForm = T::FORM;
 
-    fn to_header(&self) -> Result<Option<String>, String> {
+    fn to_header(&self) -> Result<Option<Text>, String> {
         self.as_ref().map_or(Ok(None), T::to_header)
     }
 

@@ -9,6 +9,7 @@ use jiff::{SignedDuration, Timestamp, civil};
 
 use super::fields::parse;
 use super::{HeaderForm, HeaderValue, Value};
+use crate::Text;
 
 /// A point in time, whichever library's type it is.
 pub trait Instant: Sized {
@@ -52,9 +53,9 @@ macro_rules! header {
         impl HeaderValue for $type {
             const FORM: HeaderForm = HeaderForm::$form;
 
-            fn to_header(&self) -> Result<Option<String>, String> {
+            fn to_header(&self) -> Result<Option<Text>, String> {
                 let $this = self;
-                Ok(Some($write.to_string()))
+                Ok(Some(Text::display(&$write)))
             }
 
             fn from_header($value: &Value) -> Result<Self, String> {
@@ -118,10 +119,10 @@ mod parts {
 
     use super::*;
 
-    pub fn with_offset(time: Timestamp, seconds_east: i32) -> Result<String, String> {
+    pub fn with_offset(time: Timestamp, seconds_east: i32) -> Result<Text, String> {
         // RFC 3339 has no seconds in an offset, and rounding them would move the time.
         let offset = Offset::from_seconds(seconds_east - seconds_east % 60).map_err(text)?;
-        Ok(time.display_with_offset(offset).to_string())
+        Ok(Text::display(&time.display_with_offset(offset)))
     }
 
     /// The offset that the header's text has, or else 0.
@@ -170,7 +171,7 @@ mod chrono_types {
     {
         const FORM: HeaderForm = HeaderForm::Instant;
 
-        fn to_header(&self) -> Result<Option<String>, String> {
+        fn to_header(&self) -> Result<Option<Text>, String> {
             let east = self.fixed_offset().offset().local_minus_utc();
             parts::with_offset(self.to_jiff()?, east).map(Some)
         }

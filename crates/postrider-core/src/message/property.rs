@@ -12,7 +12,7 @@ pub trait Property {
     /// Its name in `#[property(..)]`.
     const NAME: &str;
     /// How an envelope holds it.
-    type Stored: Clone;
+    type Stored;
     /// Its value in `properties`.
     fn get(properties: &Properties) -> &Option<Self::Stored>;
     /// Its place in `properties`.
@@ -29,7 +29,7 @@ pub trait Fits<P: Property>: Sized {
     /// The property's value, or `None` to leave it unset.
     fn write(&self) -> Result<Option<P::Stored>, String>;
     /// The field's value.
-    fn read(stored: P::Stored) -> Result<Self, String>;
+    fn read(stored: &P::Stored) -> Result<Self, String>;
     /// The field's value when the property is unset.
     fn when_missing() -> Option<Self> {
         None
@@ -51,10 +51,10 @@ pub fn write_property<P: Property, T>(
 /// Reads the property `P`, or asks `missing` if the message lacks it.
 pub fn read_property<P: Property, T>(
     envelope: &Envelope,
-    read: impl FnOnce(P::Stored) -> Result<T, String>,
+    read: impl FnOnce(&P::Stored) -> Result<T, String>,
     missing: impl FnOnce() -> Option<T>,
 ) -> Result<T, DecodeError> {
-    let field = match P::get(&envelope.properties).clone() {
+    let field = match P::get(&envelope.properties) {
         Some(stored) => read(stored),
         None => missing().ok_or_else(|| "it is missing".into()),
     };
@@ -95,22 +95,22 @@ properties! {
 }
 
 macro_rules! text_fits {
-    ($type:ty => $($property:ty),+) => {$(
+    ($type:ty, $write:expr => $($property:ty),+) => {$(
         #[diagnostic::do_not_recommend]
         impl Fits<$property> for $type {
             fn write(&self) -> Result<Option<Text>, String> {
-                Ok(Some(self.to_string().into()))
+                Ok(Some($write(self)))
             }
 
-            fn read(stored: Text) -> Result<Self, String> {
+            fn read(stored: &Text) -> Result<Self, String> {
                 stored.parse().map_err(|error| format!("{stored:?}: {error}"))
             }
         }
     )+};
 }
 
-text_fits!(String => ContentType, ContentEncoding, ReplyTo, CorrelationId, MessageId);
-text_fits!(Uuid => CorrelationId, MessageId);
+text_fits!(String, |text: &str| text.into() => ContentType, ContentEncoding, ReplyTo, CorrelationId, MessageId);
+text_fits!(Uuid, |id: &Uuid| Text::from(*id) => CorrelationId, MessageId);
 
 macro_rules! stored_fits {
     ($($type:ty => $property:ty, else $missing:expr;)+) => {$(
@@ -120,8 +120,8 @@ macro_rules! stored_fits {
                 Ok(Some(*self))
             }
 
-            fn read(stored: Self) -> Result<Self, String> {
-                Ok(stored)
+            fn read(stored: &Self) -> Result<Self, String> {
+                Ok(*stored)
             }
 
             fn when_missing() -> Option<Self> {
@@ -148,8 +148,8 @@ macro_rules! time_fits {
                 u64::try_from(seconds).map(Some).map_err(|_| "it is before 1970".into())
             }
 
-            fn read(seconds: u64) -> Result<Self, String> {
-                Self::from_jiff(from_seconds(seconds)?)
+            fn read(seconds: &u64) -> Result<Self, String> {
+                Self::from_jiff(from_seconds(*seconds)?)
             }
         }
     )+};
@@ -170,7 +170,7 @@ impl<P: Property, T: Fits<P>> Fits<P> for Option<T> {
         self.as_ref().map_or(Ok(None), T::write)
     }
 
-    fn read(stored: P::Stored) -> Result<Self, String> {
+    fn read(stored: &P::Stored) -> Result<Self, String> {
         T::read(stored).map(Some)
     }
 

@@ -23,6 +23,8 @@ pub fn implementation(model: &Model) -> TokenStream {
         if model.own_serde { quote!(__p::serde::Serialize) } else { quote!(__Written) };
     let (description, name, routing) = (description(model), name(model), routing(model));
     let writes = model.fields.iter().map(|field| write_field(model, field));
+    let headers = model.fields.iter().filter(|f| matches!(f.binding, Binding::Header(..))).count();
+    let reserve = (headers > 4).then(|| quote!(__envelope.headers.reserve(#headers);));
     let decode = decode(model);
     let (hashed_body, fingerprinter) = uniqueness(model);
     let request = request(model, &generics);
@@ -81,6 +83,7 @@ pub fn implementation(model: &Model) -> TokenStream {
                     __envelope: &mut #root::Envelope,
                     __codecs: &#root::codec::Codecs,
                 ) -> #root::Result<()> {
+                    #reserve
                     #(#writes)*
                     #column_writes
                     #(#formats)*

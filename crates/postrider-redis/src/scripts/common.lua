@@ -25,15 +25,25 @@ local function sliced(command, key, values, first, last)
   return reply
 end
 
--- The value of each of these fields, or false.
-local function values_of(key, fields, first, last)
-  local values = first <= last and redis.call('HMGET', key, unpack(fields, first, math.min(first + 999, last))) or {}
+-- Asks about each of these values in slices, and returns all the answers.
+local function answers(command, key, values, first, last)
+  local all = first <= last and redis.call(command, key, unpack(values, first, math.min(first + 999, last))) or {}
   for from = first + 1000, last, 1000 do
-    for _, value in ipairs(values_of(key, fields, from, math.min(from + 999, last))) do
-      values[#values + 1] = value
+    for _, answer in ipairs(answers(command, key, values, from, math.min(from + 999, last))) do
+      all[#all + 1] = answer
     end
   end
-  return values
+  return all
+end
+
+-- The hash with the holder of each unique key whose message expires. It has the set's hash tag.
+local function holders_of(unique)
+  return unique .. ':holders'
+end
+
+local function check_unique(unique)
+  check(holders_of(unique), 'hash')
+  return check(unique, 'set')
 end
 
 -- Wakes a queue's idle workers. Returns false if the account has no right to the channel.

@@ -17,40 +17,60 @@ for key = 1, #KEYS - 2, 3 do
     check(KEYS[key + 1], 'hash')
   end
   if lists > 0 then
-    check(KEYS[key + 2], 'hash')
+    check_unique(KEYS[key + 2])
   end
   groups[#groups + 1] = { key, ARGV[at], delay, largest, at + 5, last, exists, lists }
   at = last + 1 + lists * ARGV[at + 4]
 end
 
--- Moves the entries that are to be stored to the front. Returns the place of the last, and what
--- their keys are then to hold.
-local function without_duplicates(key, first, count, has_holders)
-  local given, is_taken, taken, last, taken_count = ARGV, {}, {}, first - 1, 0
-  local olds = values_of(key, given, first + count, first + 2 * count - 1)
-  for index = 0, count - 1 do
-    local unique, old = given[first + count + index], olds[index + 1]
-    -- A holder starts with the time at which its message expires, if it does.
-    if is_taken[unique] or old and (tonumber(old:sub(1, 15)) or math.huge) > tonumber(given[2]) then
-      skipped[#skipped + 1] = counted + index
+-- Takes the keys, and moves the entries that are to be stored to the front. Returns the place of the
+-- last. A key without its message would have that skipped for ever, so nothing may fail after this:
+-- the types have been checked, and Redis looks at its memory before a script's first write alone.
+local function without_duplicates(set, first, count, has_holders)
+  local given, keys, last_key, added = ARGV, first + count, first + 2 * count - 1, 0
+  local was_taken = answers('SMISMEMBER', set, given, keys, last_key)
+  for from = keys, last_key, 1000 do
+    added = added + redis.call('SADD', set, unpack(given, from, math.min(from + 999, last_key)))
+  end
+  -- An entry that is not unique has the empty key. Writing that also gives `WAIT` something to wait
+  -- for when all is skipped, as it is when a publish is repeated after a wait that failed.
+  redis.call('SADD', set, '')
+  redis.call('SREM', set, '')
+  if added == count and not has_holders then
+    return keys - 1
+  end
+
+  local is_taken, holders, displaced, last = {}, {}, {}, first - 1
+  local olds = added < count and answers('HMGET', holders_of(set), given, keys, last_key) or {}
+  for index = 1, count do
+    local key, old = given[keys + index - 1], olds[index]
+    -- A holder starts with the time at which its message expires.
+    local has_expired = old and (tonumber(old:sub(1, 15)) or math.huge) <= tonumber(given[2])
+    if is_taken[key] or was_taken[index] == 1 and not has_expired then
+      skipped[#skipped + 1] = counted + index - 1
     else
-      last = last + 1
-      given[last] = given[first + index]
-      if unique ~= '' then
-        taken_count = taken_count + 2
-        is_taken[unique], taken[taken_count - 1], taken[taken_count] = true, unique, has_holders and given[first + 2 * count + index] or ''
+      local holder = has_holders and given[last_key + index] or ''
+      last, is_taken[key] = last + 1, key ~= ''
+      given[last] = given[first + index - 1]
+      if holder ~= '' then
+        holders[#holders + 1] = key
+        holders[#holders + 1] = holder
+      elseif old then
+        displaced[#displaced + 1] = key
       end
     end
   end
-  return last, taken
+  sliced('HSET', holders_of(set), holders, 1, #holders)
+  sliced('HDEL', holders_of(set), displaced, 1, #displaced)
+  return last
 end
 
 local is_heard = true
 for _, group in ipairs(groups) do
   local key, channel, delay, largest, first, last, exists, lists = unpack(group)
-  local taken, count = {}, last - first + 1
+  local count = last - first + 1
   if lists > 0 then
-    last, taken = without_duplicates(KEYS[key + 2], first, count, lists > 1)
+    last = without_duplicates(KEYS[key + 2], first, count, lists > 1)
   end
   local is_news = not exists
   if delay == 0 then
@@ -65,8 +85,6 @@ for _, group in ipairs(groups) do
     end
     sliced('ZADD', KEYS[key], members, 1, #members)
   end
-  -- A key comes after its message: on its own, it would have that skipped for ever.
-  sliced('HSET', KEYS[key + 2], taken, 1, #taken)
   if last >= first then
     note_size(KEYS[key + 1], delay == 0 and 'ready' or 'delayed', largest)
     is_heard = (not is_news or ring(channel)) and is_heard

@@ -1,6 +1,6 @@
 -- ARGV: the state, and the most to delete. Returns how many were.
 check_keys()
-local state, most, has_unique = ARGV[4], tonumber(ARGV[5]), check(UNIQUE, 'hash')
+local state, most, has_unique = ARGV[4], tonumber(ARGV[5]), check_unique(UNIQUE)
 if state == 'Dead' then
   local count = redis.call('XLEN', DEAD)
   redis.call('UNLINK', DEAD)

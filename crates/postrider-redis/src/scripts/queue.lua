@@ -81,10 +81,12 @@ local function free_keys(entries)
       keys[#keys + 1], holders[#holders + 1] = entry:sub(5, 20), entry:sub(21, 43)
     end
   end
-  for index, holder in ipairs(values_of(UNIQUE, keys, 1, #keys)) do
+  local expiring = count + 1
+  for index, holder in ipairs(answers('HMGET', holders_of(UNIQUE), keys, 1, #keys)) do
     freed[#freed + 1] = holder == holders[index] and keys[index] or nil
   end
-  sliced('HDEL', UNIQUE, freed, 1, #freed)
+  sliced('SREM', UNIQUE, freed, 1, #freed)
+  sliced('HDEL', holders_of(UNIQUE), freed, expiring, #freed)
 end
 
 local function with_losses(entry, change)

@@ -21,7 +21,7 @@ local function promote_due()
   forget_size('delayed', DELAYED)
 end
 
-local claims, has_unique = {}, check(UNIQUE, 'hash')
+local claims, has_unique = {}, check_unique(UNIQUE)
 
 local function claim_from(list, size)
   local taken = {}

@@ -83,16 +83,12 @@ impl Draft {
         (self.subject, self.subject_is_explicit) = (Ok(subject), true);
     }
 
-    pub fn set_header<V: HeaderValue>(&mut self, name: &Text, value: &V) -> Result<(), String> {
-        let headers = &mut self.outgoing.envelope.headers;
+    /// What a header that is set without a field is, in the words of the type's convention.
+    pub fn header_text<V: HeaderValue>(&self, value: &V) -> Result<Option<Text>, String> {
         match (value.to_header()?, self.convention) {
-            (None, _) => drop(headers.remove(name)),
-            (Some(ours), None) => headers.insert(name.clone(), ours),
-            (Some(ours), Some(theirs)) => {
-                headers.insert(name.clone(), theirs.header_text(V::FORM, ours)?)
-            }
+            (Some(ours), Some(theirs)) => theirs.header_text(V::FORM, ours).map(Some),
+            (ours, _) => Ok(ours),
         }
-        Ok(())
     }
 
     /// Settles the route, and fills in the defaults.
@@ -132,7 +128,7 @@ pub(crate) fn start_anew(envelope: &mut Envelope, now: UnixMillis) {
 /// A version 7 UUID with this very time in it, so that a transport need not send both.
 pub(crate) fn new_id(now: UnixMillis) -> Text {
     let time = Timestamp::from_unix(NoContext, now.0 / 1000, (now.0 % 1000) as u32 * 1_000_000);
-    (*Uuid::new_v7(time).hyphenated().encode_lower(&mut Uuid::encode_buffer())).into()
+    Uuid::new_v7(time).into()
 }
 
 fn stamp(envelope: &mut Envelope, now: UnixMillis) {

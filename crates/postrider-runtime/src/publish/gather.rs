@@ -114,12 +114,17 @@ impl Gatherer {
 
     async fn flush(&self, mut jobs: Vec<Job>) {
         let counts: Vec<_> = jobs.iter().map(|job| job.messages.len()).collect();
-        let mut batch = Vec::with_capacity(counts.iter().sum());
-        jobs.iter_mut().for_each(|job| batch.append(&mut job.messages));
-        let mut results = self.publish(&batch).await.into_iter();
-        let mut batch = batch.into_iter();
-        for (Job { mut messages, reply, .. }, count) in jobs.into_iter().zip(counts) {
-            messages.extend(batch.by_ref().take(count));
+        // Envelopes are large to move, so the first job's stay where they are.
+        let [Job { messages: batch, .. }, others @ ..] = &mut jobs[..] else { return };
+        batch.reserve(counts[1..].iter().sum());
+        others.iter_mut().for_each(|job| batch.append(&mut job.messages));
+        let mut results = self.publish(batch).await.into_iter();
+        let mut behind = batch.drain(counts[0]..);
+        for (job, count) in others.iter_mut().zip(&counts[1..]) {
+            job.messages.extend(behind.by_ref().take(*count));
+        }
+        drop(behind);
+        for (Job { messages, reply, .. }, count) in jobs.into_iter().zip(counts) {
             // A caller that has gone needs no answer.
             let _ = reply.send((messages, results.by_ref().take(count).collect()));
         }

@@ -119,15 +119,17 @@ impl<T> Publish<T> {
     /// Sets a header, in place of any field that is bound to it. `None` removes it.
     pub fn header(mut self, name: impl Into<String>, value: impl HeaderValue) -> Self {
         let name = text(name);
-        for slot in &mut self.drafts {
-            if let Ok(draft) = slot
-                && let Err(cause) = draft.set_header(&name, &value)
-            {
+        // The messages of one publish are of one type.
+        let Some(first) = self.drafts.iter().flatten().next() else { return self };
+        match first.header_text(&value) {
+            Ok(Some(value)) => self.stamp(|it| it.headers.insert(name.clone(), value.clone())),
+            Ok(None) => self.stamp(|envelope| drop(envelope.headers.remove(&name))),
+            Err(cause) => {
                 let cause = format!("cannot write the header {name:?}: {cause}");
-                *slot = Err(Error::new(ErrorKind::Encode, cause));
+                self.drafts.fill(Err(Error::new(ErrorKind::Encode, cause)));
+                self
             }
         }
-        self
     }
 
     /// Sets a dequeue column that need not be a field. `Column::named` filters on it.

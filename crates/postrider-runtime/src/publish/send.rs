@@ -215,18 +215,20 @@ impl Chunk {
         results: &mut [Result<Receipt>],
     ) -> Option<Error> {
         let mut cause = None;
-        let places = std::mem::take(&mut self.places);
-        for ((message, mut place), answer) in messages.into_iter().zip(places).zip(answers) {
-            match answer {
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    place.maybe_stored |= error.is_outcome_unknown();
-                    self.messages.push(message);
-                    self.places.push(place);
-                    cause = Some(error);
-                }
-                answer => place.record(answer, results),
+        let mut answered = std::mem::take(&mut self.places).into_iter().zip(answers);
+        self.messages = messages;
+        self.messages.retain(|_| match answered.next() {
+            Some((mut place, Err(error))) if error.kind() == ErrorKind::Unavailable => {
+                place.maybe_stored |= error.is_outcome_unknown();
+                self.places.push(place);
+                cause = Some(error);
+                true
             }
-        }
+            answer => {
+                answer.into_iter().for_each(|(place, answer)| place.record(answer, results));
+                false
+            }
+        });
         cause
     }
 

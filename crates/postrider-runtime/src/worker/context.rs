@@ -87,9 +87,10 @@ pub(super) struct QueueContext {
 }
 
 /// An error report that is ready to be sent.
+#[expect(clippy::large_enum_variant, reason = "it is held in a box")]
 pub(super) enum Report {
-    Own(Box<ErrorReport>, ErrorRoute),
-    Foreign(Box<RawMessage>, ErrorRoute),
+    Own(ErrorReport, ErrorRoute),
+    Foreign(RawMessage, ErrorRoute),
 }
 
 impl WorkerContext {
@@ -173,9 +174,9 @@ impl QueueContext {
             Report::Own(content, route) => {
                 let correlation_id = content.original.correlation_id.as_deref().map(Into::into);
                 let bytes = content.original.body_bytes.min(ReportedMessage::MAX_BODY_BYTES);
-                (bus.publish(&*content).caused_by(correlation_id.as_ref()), bytes, route)
+                (bus.publish(&content).caused_by(correlation_id.as_ref()), bytes, route)
             }
-            Report::Foreign(content, route) => (bus.publish(&*content), content.body.len(), route),
+            Report::Foreign(content, route) => (bus.publish(&content), content.body.len(), route),
         };
         self.send_aside(publish.to_exchange(route.exchange).subject(route.subject), bytes);
     }

@@ -273,7 +273,7 @@ impl<'a> Case<'a> {
         if let Some((route, report)) = convention
             .and_then(|convention| convention.report(self.envelope, action == ErrorAction::Reject))
         {
-            return Some(Box::new(Report::Foreign(Box::new(report), route)));
+            return Some(Box::new(Report::Foreign(report, route)));
         }
         let route = self.envelope.error_route.clone()?;
         let content = ErrorReport {
@@ -285,7 +285,7 @@ impl<'a> Case<'a> {
             host: self.settings().host.clone(),
             original: ReportedMessage::of(self.envelope),
         };
-        Some(Box::new(Report::Own(Box::new(content), *route)))
+        Some(Box::new(Report::Own(content, *route)))
     }
 
     fn history(self) -> History {

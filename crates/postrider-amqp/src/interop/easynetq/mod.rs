@@ -58,7 +58,7 @@ impl Convention for EasyNetQ {
         dotnet::identity(name).is_ok_and(|found| dotnet::identity(self.name) == Ok(found))
     }
 
-    fn header_text(&self, form: HeaderForm, ours: String) -> Result<String, String> {
+    fn header_text(&self, form: HeaderForm, ours: Text) -> Result<Text, String> {
         text::translate(form, ours)
     }
 

@@ -8,7 +8,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::Offset;
 use postrider_core::__private::HeaderForm;
-use postrider_core::{HeaderValue, Value};
+use postrider_core::{HeaderValue, Text, Value};
 
 const TICK_NANOS: i32 = 100;
 const DAY: u64 = 86_400;
@@ -17,16 +17,16 @@ const DAY: u64 = 86_400;
 type Moment = (DateTime, Option<Offset>);
 
 /// Writes a bound field as .NET reads it.
-pub fn to_header<T: HeaderValue>(value: &T) -> Result<Option<String>, String> {
+pub fn to_header<T: HeaderValue>(value: &T) -> Result<Option<Text>, String> {
     value.to_header()?.map(|ours| translate(T::FORM, ours)).transpose()
 }
 
-pub(super) fn translate(form: HeaderForm, ours: String) -> Result<String, String> {
+pub(super) fn translate(form: HeaderForm, ours: Text) -> Result<Text, String> {
     Ok(match form {
         HeaderForm::Bool => if ours == "true" { "True" } else { "False" }.into(),
-        HeaderForm::Float => write_float(&ours)?,
-        HeaderForm::Duration => write_time_span(ours.parse().map_err(text)?),
-        HeaderForm::Instant | HeaderForm::DateTime => write_moment(read_moment(&ours)?),
+        HeaderForm::Float => write_float(&ours)?.into(),
+        HeaderForm::Duration => write_time_span(ours.parse().map_err(text)?).into(),
+        HeaderForm::Instant | HeaderForm::DateTime => write_moment(read_moment(&ours)?).into(),
         _ => ours,
     })
 }

@@ -97,7 +97,7 @@ fn check<T: HeaderValue + Debug>(table: &Value, kind: &str, value: impl Fn(&str)
     };
     assert!(!written.is_empty(), "{kind}");
     for (row, value) in written {
-        let ours = to_header(&value).unwrap().unwrap();
+        let ours = to_header(&value).unwrap().unwrap().to_string();
         assert_eq!(reread(&ours), shown(&value), "{row}");
         // Where .NET's own text drops a fraction, or is empty, ours keeps the value.
         assert!(

@@ -71,7 +71,11 @@ async fn status(bus: &Bus) -> Result<(), BoxError> {
         let queue = format!("{name}.OrderPlaced");
         let counts = bus.admin().counts(&queue).await?;
         let running = counts.running.map_or("unknown".into(), |count| count.to_string());
-        println!("{name}: {} ready, {running} running, {} dead", counts.ready, counts.dead);
+        println!(
+            "{name}: {} ready, {running} running, {} dead",
+            counts.ready,
+            counts.dead.unwrap_or(0)
+        );
         for letter in bus.admin().dead_letters(&queue, 0, 10).await? {
             let order = OrderPlaced::decode(&letter).map(|order| order.id.to_string());
             let error = letter.failure().map_or("", |failure| &failure.error);

@@ -1,4 +1,4 @@
-//! Two handlers on each message, both hooks, a unique message and a health report. The back end and
+//! Two handlers on each message, both hooks, a unique message and a health report. The transport and
 //! the limits come from a file.
 //!
 //! `cargo run --example parallel -- examples/parallel/postrider.toml`

@@ -231,7 +231,7 @@ async fn orders_survive_a_killed_worker(url: &str) {
     let admin = postrider::connect(url).await.unwrap().admin();
     let is_done = async |queue, dead: usize| {
         let counts = admin.counts(queue).await.unwrap();
-        counts.ready + counts.running.unwrap_or(0) == 0 && counts.dead >= dead as u64
+        counts.ready + counts.running.unwrap_or(0) == 0 && counts.dead >= Some(dead as u64)
     };
     until(async || {
         is_done("billing.OrderPlaced", unbillable.len()).await && journal(&billed) == billable
@@ -248,5 +248,5 @@ async fn orders_survive_a_killed_worker(url: &str) {
     let dead: BTreeSet<_> =
         letters.iter().map(|letter| OrderPlaced::decode(letter).unwrap().id).collect();
     assert_eq!(dead, unbillable);
-    assert_eq!(admin.counts("audit.OrderPlaced").await.unwrap().dead, 0);
+    assert_eq!(admin.counts("audit.OrderPlaced").await.unwrap().dead, Some(0));
 }

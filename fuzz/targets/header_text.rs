@@ -6,7 +6,7 @@ use postrider_core::{HeaderValue, Uuid, Value};
 fn check<T: HeaderValue>(value: &Value) {
     let Ok(read) = T::from_header(value) else { return };
     let Ok(Some(text)) = read.to_header() else { return };
-    let again = T::from_header(&text.as_str().into());
+    let again = T::from_header(&text.clone().into());
     let name = std::any::type_name::<T>();
     assert_eq!(again.and_then(|again| again.to_header()), Ok(Some(text)), "{name} of {value:?}");
 }

@@ -11,6 +11,7 @@ mod link;
 mod message;
 mod names;
 mod publish;
+mod received;
 mod replies;
 mod send;
 mod settings;

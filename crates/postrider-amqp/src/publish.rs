@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postrider_core::transport::{Outgoing, Published};
+use postrider_core::transport::{Outgoing, Published, REPLY_PREFIX};
 use postrider_core::{Destination, Error, ErrorKind, Result, Text};
 
 use crate::broker::Broker;
@@ -146,7 +146,7 @@ impl<'a> Dispatch<'a> {
     }
 
     async fn bind_reply_queue(&mut self, request: &Outgoing) -> Result<()> {
-        let is_ours = |address: &&str| address.starts_with("postrider.reply.");
+        let is_ours = |address: &&str| address.starts_with(REPLY_PREFIX);
         if let Some(exchange) = request.layout.as_ref().and_then(|layout| layout.reply_exchange)
             && let Some(address) = request.envelope.properties.reply_to.as_deref().filter(is_ours)
             && let exchange = self.broker.qualify(exchange)
@@ -179,8 +179,7 @@ impl<'a> Dispatch<'a> {
             };
             let fate = send(&self.live, vec![parcel]).await.pop().transpose();
             // Whatever became of the probe, the message itself has not been sent.
-            is_bound = fate.map_err(|error| Error::new(error.kind(), error.to_string()))?
-                == Some(Fate::Stored);
+            is_bound = fate.map_err(Error::with_known_outcome)? == Some(Fate::Stored);
         }
         self.probes.insert(probe, is_bound);
         Ok(is_bound)

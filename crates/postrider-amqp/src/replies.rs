@@ -12,8 +12,9 @@ use postrider_core::{Destination, Envelope, Error, Result, Text};
 
 use crate::broker::Broker;
 use crate::error::convert;
-use crate::message::{Message, Received};
+use crate::message::Message;
 use crate::names::short;
+use crate::received::Received;
 use crate::send::{Parcel, send};
 use crate::values::{table, text};
 

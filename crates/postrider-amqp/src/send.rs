@@ -145,10 +145,9 @@ fn nacked(live: &Live, exchange: &ShortString, key: &ShortString) -> Error {
     let mut nacking = live.nacking.lock();
     nacking.retain(|_, since| since.elapsed() < STARTING * 30);
     let since = nacking.entry(key.to_string()).or_insert_with(Instant::now);
-    Error::new(
-        if since.elapsed() < STARTING { ErrorKind::Unavailable } else { ErrorKind::Refused },
-        cause,
-    )
+    let kind = if since.elapsed() < STARTING { ErrorKind::Unavailable } else { ErrorKind::Refused };
+    // A classic queue that crashes nacks what it has not confirmed, though that may be on disk.
+    Error::new(kind, cause).with_unknown_outcome()
 }
 
 /// The channel or the connection has closed, with `count` messages in flight.

@@ -160,9 +160,32 @@ impl Declarer<'_> {
 
     /// How many messages are ready in the queue, or `None` if there is no such queue.
     pub async fn depth(&mut self, queue: &str) -> Result<Option<u64>> {
+        Ok(self.depth_and_consumers(queue).await?.map(|(depth, _)| depth))
+    }
+
+    pub async fn depth_and_consumers(&mut self, queue: &str) -> Result<Option<(u64, u32)>> {
         let passive = QueueDeclareOptions::default().passive();
         let found = self.channel().await?.queue_declare(short(queue), passive, table([])).await;
-        Ok(if_found(found)?.map(|queue| queue.message_count().into()))
+        Ok(if_found(found)?.map(|queue| (queue.message_count().into(), queue.consumer_count())))
+    }
+
+    /// Whether the queue is known to be neither one of ours nor a classic one with no limit.
+    pub async fn may_limit_deliveries(&mut self, queue: &str) -> Result<bool> {
+        if !self.may_declare() || self.depth(queue).await?.is_none() {
+            return Ok(false);
+        }
+        let classic = ("x-queue-type", text("classic"));
+        for arguments in [table(quorum()), table([classic])] {
+            // Only a classic queue has priorities, or is not durable.
+            let may_be_quorum = |complaint: String| {
+                complaint.contains("arg 'x-") && !complaint.contains("'x-max-priority'")
+            };
+            if !self.create(queue, arguments).await?.is_err_and(|it| may_be_quorum(it.to_string()))
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Deletes the ready messages of a queue, if there is one. Returns how many.

@@ -26,7 +26,7 @@ const EXIT_CODES: &str = "Exit codes:
   3  The server cannot be reached, or refuses the login
   4  The message, group, queue or binding is not there";
 
-/// Publish, inspect and repair Postrider's messages, on every back end.
+/// Publish, inspect and repair Postrider's messages, on every transport.
 #[derive(Parser)]
 #[command(name = "postrider", version, after_help = EXIT_CODES)]
 struct Cli {

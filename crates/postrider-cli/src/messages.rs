@@ -104,6 +104,7 @@ pub fn list(session: &Session, found: &[Found]) -> Result<()> {
 pub fn in_full(Found { queue, message }: &Found) -> Result<()> {
     let mut facts = vec![
         ("id", message.id.clone()),
+        ("key", message.key.clone()),
         ("queue", (*queue).into()),
         ("published", time(message.enqueued_at)),
     ];

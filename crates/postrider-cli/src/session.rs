@@ -20,7 +20,7 @@ const CONFIG: &str = "postrider.toml";
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Session {
-    /// The back end [default: POSTRIDER_URL, or else the configuration's `url`]
+    /// The transport [default: POSTRIDER_URL, or else the configuration's `url`]
     #[arg(long, global = true)]
     url: Option<String>,
     /// The configuration file [default: postrider.toml, if it is there]
@@ -72,7 +72,7 @@ impl Session {
         };
         if config.url.is_none() {
             return Err(Exit::usage(format!(
-                "which back end? Give --url, set POSTRIDER_URL, or put `url` in {CONFIG}"
+                "which transport? Give --url, set POSTRIDER_URL, or put `url` in {CONFIG}"
             )));
         }
         Ok(config.full_url()?)

@@ -21,7 +21,7 @@ pub async fn queues(session: &Session, names: &[String]) -> Result<()> {
             String::new()
         };
         let [ready, delayed, running, dead] =
-            [Some(counts.ready), counts.delayed, counts.running, Some(counts.dead)].map(count);
+            [Some(counts.ready), counts.delayed, counts.running, counts.dead].map(count);
         [
             name.clone(),
             ready,
@@ -107,7 +107,7 @@ pub async fn doctor(session: &Session) -> Result<()> {
             let label = match finding.severity {
                 Severity::Fine => "ok",
                 Severity::Warning => "warning",
-                Severity::Problem => "PROBLEM",
+                _ => "PROBLEM",
             };
             let advice = Some(&finding.advice)
                 .filter(|advice| !advice.is_empty())

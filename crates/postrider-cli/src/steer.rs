@@ -79,26 +79,26 @@ impl Purge {
         let (queue, admin) = (self.queue.required()?, session.admin().await?);
         let counts = admin.counts(queue).await?;
         if self.remove {
-            let (ready, dead) =
-                (several(counts.ready, "ready message"), several(counts.dead, "dead letter"));
+            let [ready, delayed, dead] =
+                [Some(counts.ready), counts.delayed, counts.dead].map(output::count);
             session.confirm(format_args!(
-                "Remove the queue {queue} and all that it holds, with {ready} and {dead}"
+                "Remove the queue {queue} and all that it holds (now: ready {ready}, delayed {delayed}, dead {dead})"
             ))?;
             admin.delete_queue(queue).await?;
             return session
                 .report(&json!({ "queue": queue, "removed": true }), format!("Removed {queue}."));
         }
         let states: Vec<MessageState> = self.state.into_iter().map(Into::into).collect();
-        let named: Vec<_> = states
-            .iter()
-            .map(|state| format!("{} {state:?}", output::count(counts.of(*state))).to_lowercase())
-            .collect();
+        let names = states.iter().map(|state| format!("{state:?}").to_lowercase());
+        let numbers = states.iter().map(|state| output::count(counts.of(*state)));
+        let [names, numbers] =
+            [Vec::from_iter(names), Vec::from_iter(numbers)].map(|all| all.join(" and "));
         if states.iter().all(|state| counts.of(*state) == Some(0)) {
             session.note_doubt(queue).await?;
             return session
                 .report(&json!({ "queue": queue, "purged": 0 }), "There is nothing to purge.");
         }
-        session.confirm(format_args!("Delete the {} messages of {queue}", named.join(" and ")))?;
+        session.confirm(format_args!("Delete all {names} messages of {queue} (now: {numbers})"))?;
         let mut purged = 0;
         for state in states {
             let step = admin.purge(queue, state).await;
@@ -154,7 +154,7 @@ impl Migrate {
         let sentence = if has_tables {
             "The tables are up to date."
         } else {
-            "This back end has no tables, so there is nothing to migrate."
+            "This transport has no tables, so there is nothing to migrate."
         };
         session.report(&json!({ "up_to_date": true }), sentence)
     }

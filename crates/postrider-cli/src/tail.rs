@@ -31,7 +31,7 @@ pub struct Tail {
     exchange: Option<String>,
     /// Only the exchange's messages whose subject matches this pattern
     #[arg(long, default_value = "#", requires = "exchange")]
-    subject: String,
+    pattern: String,
     /// End after this many messages
     #[arg(long, short = 'n')]
     limit: Option<u64>,
@@ -48,7 +48,7 @@ impl Tail {
                 ended = self.print(session, queue, arrivals) => ended,
             };
         };
-        postrider_syntax::subject::check("pattern", &self.subject).map_err(Exit::usage)?;
+        postrider_syntax::subject::check("pattern", &self.pattern).map_err(Exit::usage)?;
         // With a wider pattern, a publish that reaches no real queue would seem to succeed.
         let bound = crate::status::whole(admin.bindings().await?)
             .into_iter()
@@ -104,7 +104,7 @@ impl Tail {
         while left > 0
             && let Some(envelope) = arrivals.recv().await
         {
-            if !postrider_syntax::subject::matches(&self.subject, &envelope.route.subject) {
+            if !postrider_syntax::subject::matches(&self.pattern, &envelope.route.subject) {
                 continue;
             }
             let message = admin.describe(&envelope);

@@ -62,7 +62,8 @@ impl Fixture {
 
     /// Waits until the queue has this many dead letters, and returns them.
     pub async fn dead_letters(&self, queue: &str, count: usize) -> Vec<Envelope> {
-        eventually("dead letters", async || self.counts(queue).await.dead >= count as u64).await;
+        eventually("dead letters", async || self.counts(queue).await.dead >= Some(count as u64))
+            .await;
         let letters =
             self.bus.admin().dead_letters(queue, 0, count + 1).await.expect("dead letters");
         assert_eq!(letters.len(), count, "{letters:#?}");
@@ -74,7 +75,7 @@ impl Fixture {
         soon("the shutdown", worker.shutdown()).await.expect("a clean shutdown");
         let left = self.counts(queue).await;
         let found = (left.ready, left.delayed.unwrap_or(0), left.running.unwrap_or(0), left.dead);
-        assert_eq!(found, (0, 0, 0, dead), "left in {queue:?}: {left:?}");
+        assert_eq!(found, (0, 0, 0, Some(dead)), "left in {queue:?}: {left:?}");
     }
 }
 

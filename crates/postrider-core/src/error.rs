@@ -77,6 +77,7 @@ impl Error {
     }
 
     /// Sums up a batch of `total` messages from those that failed, by index. `None` if none did.
+    #[doc(hidden)]
     pub fn of_batch(total: usize, failed: Vec<(usize, Error)>) -> Option<Self> {
         let (index, first) = failed.first()?;
         let count = failed.len();
@@ -92,6 +93,13 @@ impl Error {
     #[must_use]
     pub fn with_unknown_outcome(mut self) -> Self {
         Arc::make_mut(&mut self.0).outcome_unknown = true;
+        self
+    }
+
+    /// Says that no message was stored, whatever became of the call that failed.
+    #[must_use]
+    pub fn with_known_outcome(mut self) -> Self {
+        Arc::make_mut(&mut self.0).outcome_unknown = false;
         self
     }
 

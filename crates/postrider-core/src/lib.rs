@@ -1,6 +1,6 @@
 //! What every part of Postrider shares: messages, envelopes, errors and the transport contract.
 //!
-//! Programs depend on the `postrider` crate. A transport depends on this one alone, and starts at
+//! Programs depend on the `postrider` crate. A transport needs only this one, and starts at
 //! [`transport::Transport`].
 
 pub mod codec;
@@ -26,7 +26,6 @@ pub use header::{HeaderValue, Headers, Value};
 pub use message::{
     DefaultRoute, Description, Fingerprint, Fingerprinter, Json, Message, RawMessage, Request,
 };
-pub use postrider_syntax::name::is_reserved_header;
 pub use text::Text;
 pub use uuid::Uuid;
 
@@ -36,10 +35,13 @@ pub mod __private {
     pub use postrider_syntax::subject::can_match;
     pub use serde;
 
-    pub use crate::Fingerprinter;
+    pub use crate::codec::Codecs;
     pub use crate::header::fields::*;
     pub use crate::header::{HeaderForm, HeaderValue};
     pub use crate::message::body::{SerializeBody, read_body, read_empty_body, write_body};
     pub use crate::message::naming::{generic_name, push_placeholder, push_word, type_label};
     pub use crate::message::property::{self, read_property, write_property};
+    pub use crate::{
+        Cell, ColumnKind, ColumnSpec, Convention, DefaultRoute, Description, Fingerprinter,
+    };
 }

@@ -30,6 +30,7 @@ pub const EXPIRATION: Duration = Duration::from_secs(3650 * 24 * 3600);
 pub const ERROR_TEXT_BYTES: usize = 4 << 10;
 
 /// Cuts error text to [`ERROR_TEXT_BYTES`], ending it with `…` if anything was left out.
+#[doc(hidden)]
 pub fn fit_error_text(mut text: String) -> String {
     if text.len() > ERROR_TEXT_BYTES {
         text.truncate(text.floor_char_boundary(ERROR_TEXT_BYTES - '…'.len_utf8()));

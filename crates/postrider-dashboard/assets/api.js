@@ -19,8 +19,8 @@ async function call(path, options = {}) {
 export const get = (path, query = {}) =>
   call(`${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value))}`);
 
-export const post = order =>
-  call('actions', { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(order) });
+export const post = (order, path = 'actions') =>
+  call(path, { method: 'POST', headers: { 'content-type': 'application/json' }, body: JSON.stringify(order) });
 
 // Carries out an order, after a `question` if it has one, and says how it went.
 export async function act(order, { question, verb, done }) {

@@ -1,8 +1,6 @@
 import { act, post } from './api.js';
 import { bar, button, dialog, fill, h, notice, several, time, toast } from './dom.js';
 
-export const REASONS = { rejected: 'rejected', exhausted: 'attempts used up', undecodable: 'undecodable', crashed: 'crashed its worker', unhandled: 'no handler' };
-
 function jsonFault(text) {
   try {
     JSON.parse(text);
@@ -45,7 +43,7 @@ function editor(queue, message, text, isJson, close) {
       if (broken) throw new Error(`The body is no longer JSON: ${broken}`);
       if (!headers.value.trim().startsWith('{') || jsonFault(headers.value)) throw new Error('The headers must be a JSON object.');
       const edit = { body: body.value === before ? null : body.value, headers: changedHeaders(message.headers, headers.value) };
-      const { count } = await post({ action: 'replay', queue, ids: [message.id], edit });
+      const { count } = await post({ action: 'replay', queue, keys: [message.key], edit });
       if (!count) throw new Error('This dead letter is gone. Someone else may have replayed or deleted it.');
       toast(`Replayed ${several(count, 'edited message')}.`);
       close();
@@ -66,7 +64,7 @@ export function showMessage(queue, message, mayChange) {
   const isJson = raw != null && !jsonFault(raw);
   const text = isJson ? indented(raw) : raw;
   return dialog('Message', 'large', close => {
-    const order = (action, options) => () => (close(), act({ action, queue, ids: [message.id] }, options));
+    const order = (action, options) => () => (close(), act({ action, queue, keys: [message.key] }, options));
     const edit = () => (fill(content, editor(queue, message, text ?? '', isJson, close)), content.querySelector('textarea').focus());
     const content = h('div', { class: 'stack' },
       h('h2', {}, `Body, ${several(message.bytes, 'byte')}`, raw == null && ', in base64', message.decoded != null && ', decoded', message.is_cut && ', of which this is the start'),
@@ -76,7 +74,7 @@ export function showMessage(queue, message, mayChange) {
         !message.is_cut && button('Edit', edit),
         button('Delete', order('delete', { question: 'Delete this dead letter for good?', verb: 'Delete', done: count => `Deleted ${several(count, 'message')}.` }), 'bad')),
       facts('Headers', Object.entries(message.headers)),
-      failure && facts('Failure', [['reason', REASONS[failure.reason]], ['handler', failure.handler], ['attempts', message.attempts], ['worker', `${failure.worker} on ${failure.host}`], ['at', time(failure.at)]]),
+      failure && facts('Failure', [['reason', failure.reason], ['handler', failure.handler], ['attempts', message.attempts], ['worker', `${failure.worker} on ${failure.host}`], ['at', time(failure.at)]]),
       facts('Message', [['id', message.id], ['queue', queue], ['exchange', message.exchange], ['subject', message.subject], ['published', time(message.enqueued_at)], ...Object.entries(message.properties)]),
       facts('Columns', Object.entries(message.columns)));
     return [bar(h('h1', { class: 'grow' }, message.name ?? 'Message'), button('Close', close)), failure && notice('bad', failure.error), content];

@@ -18,7 +18,7 @@ const COLUMNS = [
   ['Ready', 'number', queue => count(queue.ready)],
   ['Delayed', 'number minor', queue => count(queue.delayed)],
   ['Running', 'number minor', queue => count(queue.running)],
-  ['Dead', 'number', queue => (queue.dead ? queueLink(queue.name, 'dead', h('span', { class: 'bad' }, count(queue.dead))) : '0')],
+  ['Dead', 'number', queue => (queue.dead ? queueLink(queue.name, 'dead', h('span', { class: 'bad' }, count(queue.dead))) : count(queue.dead))],
   ['Oldest', 'number minor', queue => (!queue.ready ? '' : queue.oldest == null ? count(null) : age(queue.oldest))],
   ['Workers', 'number minor', queue => count(queue.workers)],
 ];

@@ -1,7 +1,7 @@
-import { act, get } from './api.js';
+import { act, get, post } from './api.js';
 import { address, ago, bar, button, card, count, cut, empty, fill, h, notice, several, table, update } from './dom.js';
 import { charts } from './chart.js';
-import { REASONS, showMessage } from './message.js';
+import { showMessage } from './message.js';
 import { status, tiles } from './overview.js';
 
 // `what` names the letters in the question. They are those that match when the answer is given.
@@ -15,7 +15,7 @@ function groupsCard({ groups, letters }, view, mayChange, total) {
   const buttons = group => bar(bulkButtons(() => ({ queue: view.name, search: view.search, group: group.id }), () => `the dead letters that failed with “${cut(group.pattern, 80)}”`));
   const columns = [
     ['Error', 'wide', group => h('a', { href: address('queue', { ...view, page: 0, group: group.id }), title: group.example }, cut(group.pattern, 200) || '(no error text)')],
-    ['Reason', 'minor', group => REASONS[group.reason]],
+    ['Reason', 'minor', group => group.reason],
     ['Handler', 'minor', group => group.handler],
     ['Last', 'number minor', group => ago(group.last_at)],
     ['Letters', 'number', group => count(group.count)],
@@ -29,9 +29,9 @@ function groupsCard({ groups, letters }, view, mayChange, total) {
 function messagesCard({ messages, has_more }, view, mayChange) {
   const { name: queue, state, group, search, page } = view;
   const [isDead, picked] = [state === 'dead', new Set()];
-  const forPicked = h('span', { class: 'bar', hidden: true }, bulkButtons(() => ({ queue, ids: [...picked] }), () => several(picked.size, 'selected dead letter'), ' selected'));
-  const pick = ({ id }) => h('input', { type: 'checkbox', 'aria-label': `Select ${id}`, onchange: ({ target }) => {
-    picked[target.checked ? 'add' : 'delete'](id);
+  const forPicked = h('span', { class: 'bar', hidden: true }, bulkButtons(() => ({ queue, keys: [...picked] }), () => several(picked.size, 'selected dead letter'), ' selected'));
+  const pick = ({ id, key }) => h('input', { type: 'checkbox', 'aria-label': `Select ${id}`, onchange: ({ target }) => {
+    picked[target.checked ? 'add' : 'delete'](key);
     forPicked.hidden = !picked.size;
   } });
   const columns = [
@@ -67,9 +67,13 @@ export function queuePage(main, options) {
   async function load(redeliver) {
     const mayChange = !latest.read_only;
     try {
-      const page = await get('messages', { queue, state, group, search, page: view.page, redeliver });
-      const groups = state === 'dead' && !group && page.messages.length > 0 && (await get('groups', { queue, search }));
-      fill(list, groups && groupsCard(groups, view, mayChange, latest.dead), messagesCard(page, view, mayChange));
+      const page = await (redeliver
+        ? post({ state, page: view.page }, `messages?${new URLSearchParams({ queue })}`)
+        : get('messages', { queue, state, group, search, page: view.page }));
+      const isGrouped = state === 'dead' && !group && page.messages.length > 0;
+      const groups = isGrouped && card(empty('Grouping…'));
+      fill(list, groups, messagesCard(page, view, mayChange));
+      if (isGrouped) groups.replaceWith(groupsCard(await get('groups', { queue, search }), view, mayChange, latest.dead));
     } catch (error) {
       const isOffered = error.status === 501 && state === 'ready' && mayChange;
       fill(list, card(notice(error.status === 501 ? 'warn' : 'bad', `The messages cannot be shown: ${error.message}.`), isOffered && bar(button('Show them anyway', () => load(true)))));

@@ -59,7 +59,7 @@ impl Dashboard {
             .route("/api/queue", get(views::queue))
             .route("/api/bindings", get(views::bindings))
             .route("/api/groups", get(views::groups))
-            .route("/api/messages", get(views::messages))
+            .route("/api/messages", get(views::messages).post(views::redelivered))
             .route("/api/actions", post(actions::act))
             .route_layer(middleware::from_fn_with_state(dashboard.clone(), access::guard));
         api.merge(assets::router())

@@ -27,7 +27,7 @@ type Answer<T> = Result<Json<T>, Failure>;
 #[derive(Deserialize)]
 pub struct Selection {
     pub queue: String,
-    pub ids: Option<Vec<String>>,
+    keys: Option<Vec<String>>,
     group: Option<String>,
     search: Option<String>,
 }
@@ -35,8 +35,8 @@ pub struct Selection {
 impl Selection {
     pub fn of(&self, admin: &Admin) -> DeadLetters {
         let mut letters = admin.dead(&self.queue);
-        if let Some(ids) = &self.ids {
-            letters = letters.with_ids(ids);
+        if let Some(keys) = &self.keys {
+            letters = letters.with_keys(keys);
         }
         if let Some(group) = &self.group {
             letters = letters.in_group(group);
@@ -50,8 +50,6 @@ pub struct Paging {
     state: MessageState,
     #[serde(default)]
     page: usize,
-    #[serde(default)]
-    redeliver: bool,
 }
 
 #[derive(Serialize)]
@@ -93,16 +91,28 @@ pub async fn groups(
 pub async fn messages(
     State(dashboard): State<Arc<Dashboard>>,
     Query(of): Query<Selection>,
-    Query(Paging { state, page, redeliver }): Query<Paging>,
+    Query(paging): Query<Paging>,
 ) -> Answer<Value> {
-    let (admin, skip) = (&dashboard.admin, page.saturating_mul(PAGE));
-    let found = match (state, redeliver) {
-        (MessageState::Dead, _) => of.of(admin).page(skip, PAGE + 1).await?,
-        (_, true) if dashboard.is_read_only => return Err(Failure::read_only()),
-        (_, true) => {
-            admin.clone().allow_redelivery().browse(&of.queue, state, skip, PAGE + 1).await?
-        }
-        (_, false) => admin.browse(&of.queue, state, skip, PAGE + 1).await?,
+    page(&dashboard.admin, &of, paging).await
+}
+
+/// This changes the messages' counts of deliveries, so it takes a body that no link or form can send.
+pub async fn redelivered(
+    State(dashboard): State<Arc<Dashboard>>,
+    Query(of): Query<Selection>,
+    Json(paging): Json<Paging>,
+) -> Answer<Value> {
+    if dashboard.is_read_only {
+        return Err(Failure::read_only());
+    }
+    page(&dashboard.admin.clone().allow_redelivery(), &of, paging).await
+}
+
+async fn page(admin: &Admin, of: &Selection, Paging { state, page }: Paging) -> Answer<Value> {
+    let skip = page.saturating_mul(PAGE);
+    let found = match state {
+        MessageState::Dead => of.of(admin).page(skip, PAGE + 1).await?,
+        _ => admin.browse(&of.queue, state, skip, PAGE + 1).await?,
     };
     let shown = found.iter().take(PAGE).map(|envelope| {
         let (mut message, mut is_cut) = (admin.describe(envelope), false);

@@ -47,7 +47,7 @@ pub fn derive(input: &DeriveInput) -> TokenStream {
         #errors
         #[automatically_derived]
         impl #parameters #root::ColumnValue for #ident #arguments #conditions {
-            const KIND: #root::ColumnKind = #root::ColumnKind::Text;
+            const KIND: #root::__private::ColumnKind = #root::__private::ColumnKind::Text;
             type Plain = Self;
         }
 

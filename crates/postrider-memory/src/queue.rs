@@ -154,12 +154,10 @@ impl Queue {
     }
 
     pub fn counts(&self) -> QueueCounts {
-        QueueCounts {
-            ready: (self.ready.len() + self.suspects.len()) as u64,
-            delayed: Some(self.delayed.len() as u64),
-            running: Some(self.running),
-            dead: self.dead.len() as u64,
-            oldest: self.heads().map(|entry| entry.envelope.enqueued_at).min(),
-        }
+        let [ready, delayed, dead] =
+            [self.ready.len() + self.suspects.len(), self.delayed.len(), self.dead.len()]
+                .map(|n| n as u64);
+        let oldest = self.heads().map(|entry| entry.envelope.enqueued_at).min();
+        QueueCounts::exact([ready, delayed, self.running, dead], oldest)
     }
 }

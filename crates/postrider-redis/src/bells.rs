@@ -17,7 +17,6 @@ use tokio::time::{interval, sleep, timeout};
 
 use crate::error::convert;
 use crate::link::{CONNECT_TIMEOUT, Link, Node};
-use crate::publish::warn_of_channels;
 use crate::settings::Settings;
 
 /// How often the connection is tested, and unused channels are left.
@@ -138,4 +137,13 @@ async fn promptly<T>(call: impl Future<Output = RedisResult<T>>) -> Result<T> {
         .await
         .map_err(|_| Error::unavailable("Redis does not answer"))?;
     answer.map_err(|error| convert(&error))
+}
+
+pub fn warn_of_channels() {
+    static WARNED: std::sync::Once = std::sync::Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            "this Redis user may not use the channels `&postrider:*`, so idle workers wake late"
+        );
+    });
 }

@@ -4,6 +4,7 @@
 
 mod admin;
 mod bells;
+mod bindings;
 mod claims;
 mod error;
 mod health;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use postrider_core::transport::{Host, Outage};
+use postrider_core::transport::{CALL_TIMEOUT, Host, Outage};
 use postrider_core::{Error, ErrorKind, Result};
 use redis::aio::MultiplexedConnection;
 use redis::{
@@ -117,8 +117,8 @@ impl Link {
         }
         let mut error =
             Error::unavailable(format!("the message has not reached {wanted} replicas"));
-        // Giving up stores it again, so this waits for about as long as a publish does.
-        for _ in 0..5 {
+        // Giving up stores it again, so this waits for nearly as long as the runtime does.
+        for _ in 0..CALL_TIMEOUT.as_secs() / 6 {
             match self.send(node, cmd("WAIT").arg(wanted).arg(5500)).await {
                 Ok(Value::Int(count)) if count >= wanted.into() => return Ok(()),
                 Ok(_) => {}

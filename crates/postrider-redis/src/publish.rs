@@ -5,42 +5,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use postrider_core::transport::{Binding, Outgoing, Published, Router};
+use postrider_core::transport::{Outgoing, Published, Router};
 use postrider_core::{Destination, Error, Result, Text, UnixMillis};
 
+use crate::bells::warn_of_channels;
+use crate::bindings::refresh;
 use crate::keys::{self, QueueKeys};
-use crate::scripts::{BINDINGS, PUBLISH};
+use crate::scripts::PUBLISH;
 use crate::transport::Shared;
 
 /// One script takes no further message once it stores this many copies or bytes.
 const MAX_COPIES: usize = 8192;
 const MAX_BYTES: usize = 16 << 20;
-
-#[derive(Default)]
-pub struct Bindings {
-    version: String,
-    router: Router,
-}
-
-impl Bindings {
-    /// No name or pattern holds a line break.
-    pub fn field(Binding { exchange, pattern }: &Binding, queue: &str) -> String {
-        [exchange, pattern, queue].join("\n")
-    }
-
-    pub fn read_field(field: &[u8]) -> Option<(String, Binding)> {
-        let field = String::from_utf8_lossy(field);
-        let [exchange, pattern, queue] = field.split('\n').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        Some((queue.into(), Binding { exchange: exchange.into(), pattern: pattern.into() }))
-    }
-}
 
 /// The copies that a cluster has stored of messages whose other copies failed. When such a message
 /// is tried again, they are left out.
@@ -102,23 +82,6 @@ pub async fn publish(shared: &Shared, batch: &[Outgoing]) -> Result<Vec<Result<P
         results.resize(batch.len(), Err(failure));
     }
     Ok(results)
-}
-
-async fn refresh(shared: &Shared, known: Arc<Bindings>) -> Result<Arc<Bindings>> {
-    let key = keys::bindings(&shared.settings.namespace);
-    let mut call = BINDINGS.call(&[&key]);
-    let answer = shared.publisher.call(&key, call.arg(&known.version), Some(&BINDINGS)).await;
-    // Whatever became of this call, no message was in it.
-    let (version, fields): (String, Option<Vec<Vec<u8>>>) =
-        answer.map_err(|error| Error::new(error.kind(), error.to_string()))?;
-    let Some(fields) = fields else { return Ok(known) };
-    let mut router = Router::default();
-    for (queue, binding) in fields.iter().filter_map(|field| Bindings::read_field(field)) {
-        router.bind(&binding.exchange, &binding.pattern, &queue);
-    }
-    let fresh = Arc::new(Bindings { version, router });
-    *shared.bindings.lock() = fresh.clone();
-    Ok(fresh)
 }
 
 enum Stored {
@@ -265,13 +228,4 @@ impl<'a> Load<'a> {
             skipped.into_iter().filter_map(|place| sent.get(place).map(|index| **index)).collect();
         shared.publisher.await_replicas(&node).await.map(|()| Stored::Done(skipped))
     }
-}
-
-pub fn warn_of_channels() {
-    static WARNED: Once = Once::new();
-    WARNED.call_once(|| {
-        tracing::warn!(
-            "this Redis user may not use the channels `&postrider:*`, so idle workers wake late"
-        );
-    });
 }

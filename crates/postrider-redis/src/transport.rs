@@ -10,8 +10,9 @@ use postrider_core::transport::{
 use postrider_core::{Error, ErrorKind, Result, Uuid};
 
 use crate::bells::Bells;
+use crate::bindings::Bindings;
 use crate::link::Link;
-use crate::publish::{Bindings, PartlyStored, publish};
+use crate::publish::{PartlyStored, publish};
 use crate::replies::{self, RedisReplyQueue};
 use crate::settings::Settings;
 use crate::subscription::RedisSubscription;

@@ -1,10 +1,8 @@
 use std::time::Duration;
 
+pub(crate) use postrider_core::transport::CALL_TIMEOUT;
 use postrider_core::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep, timeout};
-
-/// How long one call to a transport may take before its connection is taken for dead.
-pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The waits between tries at a server: short at first, then doubling up to two seconds.
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod bus;
 mod config;
 mod guard;
 mod handler;
+mod inbox;
 mod middleware;
 mod outbox;
 mod poison;
@@ -24,8 +25,8 @@ pub use handler::{
     Argument, Batch, Completion, Consumer, Delivery, Handler, HandlerError, IntoFilter,
     IntoOutcome, IntoOutcomes, IntoReply, Outcome, State,
 };
+pub use inbox::Inbox;
 pub use middleware::{Handling, Middleware, Publishing};
-pub use outbox::Inbox;
 pub use poison::{Poison, PoisonAction, PoisonHandler, PoisonToDirectory};
 pub use publish::{Publish, PublishAll, Receipt};
 pub use report::{ErrorAction, ErrorReport, ReportedMessage};

@@ -1,13 +1,11 @@
-//! Messages and effects that commit with the user's own transaction.
+//! Messages that commit with the user's own transaction, and are then relayed to another bus.
 
-use std::any::Any;
-use std::ops::DerefMut;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use postrider_core::transport::{Layout, Outgoing, Transactions};
-use postrider_core::{
-    Destination, Envelope, Error, ErrorKind, Fingerprint, RawMessage, Result, Route, Text,
-};
+use postrider_core::transport::{Layout, Outgoing, QueueArgument};
+use postrider_core::{Destination, Envelope, ErrorKind, Fingerprint, RawMessage, Route, Text};
+use serde::{Deserialize, Serialize};
 
 use crate::publish::Draft;
 use crate::{Bus, Consumer, Delivery, Outcome, Publish, Retry, WorkerBuilder};
@@ -18,44 +16,60 @@ pub(crate) const RELAY: &str = "relay";
 /// The queue in which an outbox's messages wait for the relay.
 pub(crate) const QUEUE: &str = "postrider-outbox";
 
-/// What a relay needs to know besides the envelope: `u` to allow it unrouted, `p` if it is
-/// prioritized, `f` if its queue is another framework's and `q` if that is a quorum queue, and after `=` a unique message's fingerprint.
+/// It holds a [`Note`].
 pub(crate) const HEADER: &str = "postrider-outbox";
+
+const VERSION: u32 = 1;
+
+/// What a relay needs to know besides the envelope. `docs/formats.md` describes it.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Note {
+    version: u32,
+    allow_unrouted: bool,
+    prioritized: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<BTreeMap<String, QueueArgument>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unique: Option<[u8; 16]>,
+}
 
 /// Sends a message to the outbox, with a note of how its publisher meant it.
 pub(crate) fn divert(message: &mut Outgoing) {
     if message.detour.is_some() {
         return;
     }
-    let arguments = message.layout.take().and_then(|layout| layout.arguments);
-    let is_quorum = arguments.iter().flatten().any(|(_, kind)| *kind == "quorum".into());
-    let flags = [
-        (message.allow_unrouted, 'u'),
-        (message.prioritized, 'p'),
-        (arguments.is_some(), 'f'),
-        (is_quorum, 'q'),
-    ];
-    let mut note: String =
-        flags.into_iter().filter_map(|(is_set, flag)| is_set.then_some(flag)).collect();
-    note.extend(message.unique.take().map(|key| format!("={:032x}", u128::from_be_bytes(key.0))));
-    message.envelope.headers.insert(HEADER, note);
+    let note = Note {
+        version: VERSION,
+        allow_unrouted: message.allow_unrouted,
+        prioritized: message.prioritized,
+        arguments: message.layout.take().and_then(|layout| layout.arguments.clone()),
+        unique: message.unique.take().map(|key| key.0),
+    };
+    // Strings and integers always serialise.
+    message.envelope.headers.insert(HEADER, serde_json::to_string(&note).unwrap_or_default());
     let destination = Destination::Queue(Text::from_static(QUEUE));
     message.detour = Some(Box::new(Route { destination, subject: Text::new() }));
 }
 
 /// A message from the outbox, as its publisher meant it.
-fn restore(envelope: &Envelope) -> Draft {
-    let note = envelope.headers.text(HEADER).unwrap_or_default();
-    let (flags, key) = note.split_once('=').unwrap_or((note, ""));
+fn restore(envelope: &Envelope) -> Result<Draft, String> {
+    let note: Note = serde_json::from_str(envelope.headers.text(HEADER).unwrap_or("{}"))
+        .map_err(|error| format!("its header `{HEADER}` is unreadable: {error}"))?;
+    if note.version > VERSION {
+        return Err(format!(
+            "its header `{HEADER}` is version {}, and this build reads {VERSION}",
+            note.version
+        ));
+    }
     let mut message = Outgoing::default();
     message.envelope = envelope.clone();
     message.envelope.history = None;
     message.envelope.headers.remove(HEADER);
-    (message.allow_unrouted, message.prioritized) = (flags.contains('u'), flags.contains('p'));
-    let quorum = flags.contains('q').then(|| ("x-queue-type".into(), "quorum".into()));
-    message.layout = flags.contains('f').then(|| Layout::foreign(quorum).into());
-    message.unique = u128::from_str_radix(key, 16).ok().map(|key| Fingerprint(key.to_be_bytes()));
-    Draft::as_it_is(message)
+    (message.allow_unrouted, message.prioritized) = (note.allow_unrouted, note.prioritized);
+    message.layout = note.arguments.map(|arguments| Layout::foreign(arguments).into());
+    message.unique = note.unique.map(Fingerprint);
+    Ok(Draft::as_it_is(message))
 }
 
 impl Bus {
@@ -74,7 +88,8 @@ impl Bus {
     pub fn relay(&self, target: &Bus) -> WorkerBuilder {
         let target = target.without_middleware();
         let forward = move |_: RawMessage, delivery: Delivery| async move {
-            match <Publish>::of(Some(target), vec![Ok(restore(delivery.envelope()))]).await {
+            let draft = restore(delivery.envelope()).map_err(postrider_core::Error::invalid);
+            match <Publish>::of(Some(target), vec![draft]).await {
                 Ok(_) => Ok(Outcome::Ack),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Closed) =>
@@ -88,66 +103,22 @@ impl Bus {
         let consumer = Consumer::new().queue(QUEUE).concurrency(512).retry(Retry::default());
         self.without_middleware().worker(RELAY).consumer(consumer.handle("forward", forward))
     }
-
-    /// A record, in this bus's database, of the messages that have had the effect `name`.
-    pub fn inbox(&self, name: impl Into<String>) -> Inbox {
-        Inbox {
-            bus: self.clone(),
-            name: name.into(),
-            keep_for: Duration::from_secs(30 * 24 * 3600),
-        }
-    }
-
-    pub(crate) fn transactions(&self) -> Result<&dyn Transactions> {
-        self.shared.transport.transactions().ok_or_else(|| {
-            let cause = format!(
-                "the {} transport cannot join a SQL transaction",
-                self.shared.capabilities.name
-            );
-            Error::new(ErrorKind::Unsupported, cause)
-        })
-    }
 }
 
-/// Makes a handler's effect happen once, however often its message is delivered.
-#[derive(Clone, Debug)]
-pub struct Inbox {
-    bus: Bus,
-    name: String,
-    keep_for: Duration,
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl Inbox {
-    /// Sets how long a record is kept, which must outlast any redelivery. The default is 30 days.
-    #[must_use]
-    pub fn keep_for(mut self, time: Duration) -> Self {
-        self.keep_for = time;
-        self
-    }
-
-    /// Records the delivery's queue and message id in a sqlx transaction. Returns `false` if that
-    /// has been committed before, and the handler should then do nothing.
-    ///
-    /// The record commits or rolls back with the handler's own writes and publishes. If another run
-    /// of the same message has not done either yet, this waits for it.
-    pub async fn admit(
-        &self,
-        delivery: &Delivery,
-        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
-    ) -> Result<bool> {
-        self.admit_for("", delivery, &mut **transaction).await
-    }
-
-    /// Each `handler` has records of its own.
-    #[doc(hidden)]
-    pub async fn admit_for(
-        &self,
-        handler: &str,
-        delivery: &Delivery,
-        connection: &mut (dyn Any + Send),
-    ) -> Result<bool> {
-        postrider_syntax::name::check_label("inbox", &self.name).map_err(Error::invalid)?;
-        let key = [&self.name, handler, delivery.queue(), delivery.message_id()].join("\n");
-        self.bus.transactions()?.record(connection, &key, self.keep_for).await
+    #[test]
+    fn a_note_of_this_version_is_read_and_a_newer_one_is_refused() {
+        let with = |note: &str| {
+            let mut envelope = Envelope::default();
+            envelope.headers.insert(HEADER, note);
+            restore(&envelope).map(|draft| draft.outgoing)
+        };
+        let note = r#"{"version":1,"prioritized":true,"arguments":{"x-queue-type":"quorum"}}"#;
+        let (read, quorum) = (with(note).unwrap(), ("x-queue-type".into(), "quorum".into()));
+        assert_eq!((read.prioritized, read.layout), (true, Some(Layout::foreign([quorum]).into())));
+        assert!(with(r#"{"version":2}"#).unwrap_err().contains("version 2"));
     }
 }

@@ -35,6 +35,7 @@ pub struct ErrorReport {
 /// What was done with a message that failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum ErrorAction {
     /// It will be tried again.
     Requeue,

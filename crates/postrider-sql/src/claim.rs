@@ -6,16 +6,16 @@ use postrider_core::{Bytes, Error, Result};
 
 use crate::dialect::{Connection, Dialect, Row};
 use crate::filter;
+use crate::lease::Lease;
 use crate::query::Argument::{Ids, Integer, Text};
 use crate::query::{Argument, Query};
 use crate::rows::{READY_AT, ranks};
 use crate::store::{Store, millis};
-use crate::subscription::Lease;
 
 type Rows<D> = Vec<<<D as Dialect>::Connection as Connection>::Row>;
 
 const TAKE: &str =
-    "UPDATE {$messages} {by_id} SET _state = 4, _position = ?1, _unique = NULL WHERE ";
+    "UPDATE {no_undo} {$messages} {by_id} SET _state = 4, _position = ?1, _unique = NULL WHERE ";
 /// Each column costs sqlx an allocation, so two share one.
 const TAKEN: &str = "_id, _lost * 128 + _rank, _envelope";
 
@@ -198,8 +198,10 @@ async fn keep_up<D: Dialect>(
         let lock = "SELECT _id FROM {$messages} {by_id} WHERE _id ?1 AND _state = 3 AND _position <= {now} {skip_locked}";
         ids = connection.numbers(store.query(lock, &[Ids(&ids)])).await?;
     }
-    let mut promote =
-        store.query("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready} WHERE ", &[]);
+    let mut promote = store.query(
+        "UPDATE {no_undo} {$messages} {by_id} SET _state = 2, _position = {ready} WHERE ",
+        &[],
+    );
     match (D::SYNTAX.takes_by_id, &ids[..]) {
         (true, []) => return Ok(has_ended),
         (true, ids) => promote.add("_id ?1", &[Ids(ids)]),

@@ -5,7 +5,7 @@ use std::ops::DerefMut;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use postrider_core::{ColumnKind, Result};
+use postrider_core::{ColumnKind, Error, Result};
 
 use crate::admin::settings::Setting;
 use crate::query::{Query, Tables};
@@ -21,8 +21,8 @@ pub trait Dialect: Send + Sync + 'static {
 
     async fn begin(&self, access: Access) -> Result<Self::Held>;
 
-    /// Commits or rolls back.
-    async fn finish(&self, held: Self::Held, commit: bool) -> Result<()>;
+    /// Commits, or after a `failure` rolls back.
+    async fn finish(&self, held: Self::Held, failure: Option<&Error>) -> Result<()>;
 
     /// Stores new rows, with ids that rise in their order.
     async fn insert(

@@ -10,6 +10,7 @@ mod claim;
 mod columns;
 mod dialect;
 mod filter;
+mod lease;
 mod migrate;
 #[cfg(feature = "mysql")]
 mod mysql;

@@ -46,6 +46,7 @@ pub struct Pools<DB: Database> {
     /// Kept apart, since calls that wait for a user's locks can fill the others.
     for_leases: Pool<DB>,
     users: Option<Pool<DB>>,
+    has_session: bool,
     convert: Convert,
     broke_at: BrokeAt,
 }
@@ -115,14 +116,25 @@ where
             .test_before_acquire(false);
         let sized = |most| pool.clone().max_connections(most).connect_lazy_with(options.clone());
         let own = sized(if users.is_some() { 3 } else { 6 });
-        Ok(Self { own, for_leases: sized(2), users, convert, broke_at })
+        Ok(Self {
+            own,
+            for_leases: sized(2),
+            users,
+            has_session: session.is_some(),
+            convert,
+            broke_at,
+        })
     }
 
     pub async fn begin(&self, access: Access, sql: &'static str) -> Result<Held<DB>> {
         let mut lent = None;
-        if let Some(users) =
-            self.users.as_ref().filter(|_| !matches!(access, Access::Renewal | Access::Schema))
-        {
+        let may_borrow = match access {
+            Access::Read | Access::Insert => true,
+            // Without our session's timeouts, one that is half open would keep its locks for hours.
+            Access::Write => !self.has_session,
+            Access::Renewal | Access::Schema => false,
+        };
+        if let Some(users) = self.users.as_ref().filter(|_| may_borrow) {
             // The user's connections may all be with handlers that wait for this very call.
             let has_room =
                 users.num_idle() > 0 || users.size() < users.options().get_max_connections();
@@ -146,12 +158,14 @@ where
         Ok(held)
     }
 
-    pub async fn finish(&self, mut held: Held<DB>, commit: bool) -> Result<()> {
-        let sql = if commit { "COMMIT" } else { "ROLLBACK" };
+    pub async fn finish(&self, mut held: Held<DB>, failure: Option<&Error>) -> Result<()> {
+        let sql = if failure.is_none() { "COMMIT" } else { "ROLLBACK" };
         if held.has_begun {
             held.connection.execute(sqlx::raw_sql(sql)).await.map_err(self.convert)?;
         }
-        held.is_open = !(commit || held.has_begun);
+        // After a failover, only a new connection finds the new primary.
+        held.is_open =
+            failure.is_some_and(|error| !held.has_begun || error.to_string().contains(READ_ONLY));
         Ok(())
     }
 
@@ -166,6 +180,12 @@ impl<DB: Database> Held<DB> {
     pub fn new(connection: PoolConnection<DB>) -> Self {
         Self { connection, is_open: true, has_begun: false, broke_at: None }
     }
+}
+
+const READ_ONLY: &str = "the database is read-only";
+
+pub fn read_only(cause: &str) -> Error {
+    Error::unavailable(format!("{READ_ONLY}: {cause}"))
 }
 
 /// For an error that is not the database's own answer.

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use postrider_core::transport::{Binding, Outgoing, Published, Router};
-use postrider_core::{Destination, Error, ErrorKind, Fingerprint, Result, Route};
+use postrider_core::{Destination, ErrorKind, Fingerprint, Result, Route};
 
 use crate::dialect::{Access, Connection, Dialect, Row};
 use crate::rows::{MAX_BYTES, Placed, Stored};
@@ -43,7 +43,7 @@ pub fn fail_alone(result: &mut Result<()>, step: Result<()>) -> Result<()> {
     match step {
         // Whatever became of the column, no message was sent.
         Err(error) if error.kind() == ErrorKind::Unavailable => {
-            return Err(Error::unavailable(error.to_string()));
+            return Err(error.with_known_outcome());
         }
         Err(error) => *result = Err(error),
         Ok(()) => {}

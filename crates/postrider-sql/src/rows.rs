@@ -182,7 +182,7 @@ impl<'a> Insertion<'a> {
     }
 
     pub fn statement(&self, tables: &'a Tables, rows: &'a [Placed<'a>]) -> Query<'a> {
-        let mut query = tables.query("INSERT INTO {$messages} (", &[]);
+        let mut query = tables.query("INSERT {no_undo} INTO {$messages} (", &[]);
         self.names(&mut query);
         query.text(") VALUES ").each(",", rows, |query, row| {
             query

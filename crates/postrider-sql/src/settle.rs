@@ -4,10 +4,10 @@ use postrider_core::Result;
 use postrider_core::transport::{Action, Settlement};
 
 use crate::dialect::{Connection, Dialect};
+use crate::lease::Lease;
 use crate::query::Argument::{Ids, Integer, Text};
 use crate::rows::{self, Placed, Stored};
 use crate::store::Store;
-use crate::subscription::Lease;
 
 /// A batch of settlements, sorted by the statement that carries each out.
 #[derive(Default)]
@@ -20,7 +20,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    pub fn of(batch: &[Settlement]) -> Self {
+    pub fn of<'a>(batch: impl IntoIterator<Item = &'a Settlement>) -> Self {
         let mut changes = Self::default();
         for Settlement { tag, action } in batch {
             let id = tag.cast_signed();
@@ -84,8 +84,11 @@ impl Changes {
         }
         for (statement, ids) in [
             ("DELETE {from_messages} {$messages} {by_id}", &self.deleted),
-            ("UPDATE {$messages} {by_id} SET _rank = 100, _lost = 0", &self.isolated),
-            ("UPDATE {$messages} {by_id} SET _state = 2, _position = {ready}", &self.released),
+            ("UPDATE {no_undo} {$messages} {by_id} SET _rank = 100, _lost = 0", &self.isolated),
+            (
+                "UPDATE {no_undo} {$messages} {by_id} SET _state = 2, _position = {ready}",
+                &self.released,
+            ),
         ] {
             if !ids.is_empty() {
                 connection.execute(on_held(statement, ids)).await?;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use postrider_core::transport::{Outage, Router, in_background};
+use postrider_core::transport::{CALL_TIMEOUT, Outage, Router, Throttle, in_background};
 use postrider_core::{ColumnKind, Error, ErrorKind, Result, Text, UnixMillis};
 
 use crate::dialect::{Access, Dialect};
@@ -15,7 +15,7 @@ use crate::query::{Argument, Query, Tables};
 use crate::watch::Bells;
 
 /// A server that takes longer over one transaction is taken for dead.
-const PATIENCE: Duration = Duration::from_secs(25);
+const PATIENCE: Duration = CALL_TIMEOUT.saturating_sub(Duration::from_secs(5));
 
 pub struct Store<D> {
     pub database: D,
@@ -28,7 +28,7 @@ pub struct Store<D> {
     pub columns: Mutex<HashMap<Text, (ColumnKind, bool)>>,
     /// How many unique keys in a row no row has had.
     pub new_keys: AtomicUsize,
-    pub pruned_at: Mutex<Option<Instant>>,
+    pub pruning: Mutex<Throttle>,
     /// Whether a task sweeps the replies, and whether it has to go round again.
     pub is_sweeping: Mutex<(bool, bool)>,
 }
@@ -61,7 +61,7 @@ impl<D: Dialect> Store<D> {
                     (Access::Insert, ErrorKind::Unavailable) => error.with_unknown_outcome(),
                     _ => error,
                 });
-            let finished = store.database.finish(held, result.is_ok()).await;
+            let finished = store.database.finish(held, result.as_ref().err()).await;
             result.and_then(|value| finished.map(|()| value).map_err(Error::with_unknown_outcome))
         };
         let limit = if D::SYNTAX.can_give_up && access != Access::Schema {

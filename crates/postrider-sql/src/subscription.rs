@@ -4,17 +4,18 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Condition, Demand, Incoming, Lane, Settlement, Subscription, background,
+    Action, Condition, Demand, Incoming, Lane, Settlement, Subscription, background,
 };
-use postrider_core::{Error, Result, Uuid};
+use postrider_core::{ErrorKind, Result};
 use tokio::time::{Instant, sleep_until};
 
 use crate::claim::{claim, decode};
 use crate::dialect::{Access, Connection, Dialect};
-use crate::query::Argument::{Ids, Integer, Text};
+use crate::lease::Lease;
+use crate::query::Argument::{Integer, Text};
 use crate::rows::{READY_AT, ranks};
 use crate::settle::Changes;
-use crate::store::{Store, millis};
+use crate::store::Store;
 use crate::watch::Bell;
 use crate::{columns, filter, watch};
 
@@ -27,41 +28,32 @@ pub struct SqlSubscription<D> {
     rests_until: Mutex<Instant>,
 }
 
-/// One row of the table of leases. The messages that it covers have its id as their position.
-pub struct Lease {
-    pub id: i64,
-    pub queue: String,
-    length: i64,
-}
-
 impl<D: Dialect> SqlSubscription<D> {
     pub async fn open(store: Arc<Store<D>>, queue: &str, length: Duration) -> Result<Self> {
-        // The end of a version 7 UUID is random. Its width is that of every other position.
-        let id = (Uuid::now_v7().as_u64_pair().1 & ((1 << 47) - 1) | 1 << 40).cast_signed();
-        let lease = Arc::new(Lease {
-            id,
-            queue: store.tables.namespace.qualify(queue),
-            length: millis(length),
-        });
+        let lease = Arc::new(Lease::new(store.tables.namespace.qualify(queue), length));
         let (new, bell) = (lease.clone(), Arc::<Bell>::default());
         let opening = store.run(Access::Write, |store, connection| {
-            Box::pin(async move {
-                let sql =
-                    "INSERT INTO {$leases} (id, queue, expires_at) VALUES (?1, ?2, {now} + ?3)";
-                connection
-                    .execute(
-                        store.query(sql, &[Integer(new.id), Text(&new.queue), Integer(new.length)]),
-                    )
-                    .await
-            })
+            Box::pin(async move { new.begin(store, connection).await })
         });
         opening.await?;
         bell.ring();
-        watch::register(background()?, &store, id, &lease.queue, &bell);
+        watch::register(background()?, &store, lease.id, &lease.queue, &bell);
         store.database.announce();
         let (filter, rests_until) =
             (Mutex::new(Arc::new(Condition::Always(true))), Mutex::new(Instant::now()));
         Ok(Self { store, lease, bell, filter, rests_until })
+    }
+
+    async fn make(&self, changes: Changes) -> Result<()> {
+        let (lease, is_news) = (self.lease.clone(), changes.makes_work());
+        let making = self.store.run(Access::Write, |store, connection| {
+            Box::pin(async move { changes.make(store, &lease, connection).await })
+        });
+        making.await?;
+        if is_news {
+            self.store.database.announce();
+        }
+        Ok(())
     }
 
     /// Whether a message that the condition picks is at `position` among the ready ones.
@@ -134,17 +126,19 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
     }
 
     async fn settle(&self, batch: &mut Vec<Settlement>) -> Result<()> {
-        let (lease, changes) = (self.lease.clone(), Changes::of(batch));
-        let is_news = changes.makes_work();
-        let settling = self.store.run(Access::Write, |store, connection| {
-            Box::pin(async move { changes.make(store, &lease, connection).await })
-        });
-        settling.await?;
-        batch.clear();
-        if is_news {
-            self.store.database.announce();
+        let Err(error) = self.make(Changes::of(&*batch)).await else {
+            batch.clear();
+            return Ok(());
+        };
+        // A full database takes no copies, and the acks that would make room must not wait for them.
+        let is_copy =
+            |one: &Settlement| matches!(one.action, Action::Retry(..) | Action::DeadLetter(_));
+        let is_mixed = batch.iter().any(is_copy) && !batch.iter().all(is_copy);
+        if is_mixed && error.kind() != ErrorKind::LeaseLost {
+            self.make(Changes::of(batch.iter().filter(|one| !is_copy(one)))).await?;
+            batch.retain(is_copy);
         }
-        Ok(())
+        Err(error)
     }
 
     async fn renew(&self) -> Result<()> {
@@ -162,46 +156,5 @@ impl<D: Dialect> Subscription for SqlSubscription<D> {
             Box::pin(async move { lease.end(store, connection, lease.id, 0).await })
         });
         closing.await.map(|()| self.store.database.announce())
-    }
-}
-
-impl Lease {
-    /// A lease that has run out can be renewed, as long as nobody has ended it. This also locks it.
-    pub async fn renew<D: Dialect>(
-        &self,
-        store: &Store<D>,
-        connection: &mut D::Connection,
-    ) -> Result<()> {
-        let sql = "UPDATE {$leases} SET expires_at = {now} + ?2 WHERE id = ?1";
-        match connection
-            .execute(store.query(sql, &[Integer(self.id), Integer(self.length)]))
-            .await?
-        {
-            0 => Err(Error::lease_lost()),
-            _ => Ok(()),
-        }
-    }
-
-    /// Ends a lease on this queue, and makes its messages ready with `losses` more.
-    pub async fn end<D: Dialect>(
-        &self,
-        store: &Store<D>,
-        connection: &mut D::Connection,
-        id: i64,
-        losses: i64,
-    ) -> Result<()> {
-        // This waits for a claim that is under way, so the next statement sees what that took.
-        connection
-            .execute(store.query("DELETE FROM {$leases} WHERE id = ?1", &[Integer(id)]))
-            .await?;
-        let held = "SELECT _id FROM {$messages} {by_place} WHERE _queue = ?2 AND _state = 4 AND _position = ?1";
-        let held = connection.numbers(store.query(held, &[Integer(id), Text(&self.queue)])).await?;
-        for ids in held.chunks(8192) {
-            let release = "UPDATE {$messages} {by_id} SET _state = 2, _position = {ready}, _lost = _lost + ?2 \
-                WHERE _queue = ?3 AND _state = 4 AND _position = ?4 AND _id ?1";
-            let arguments = [Ids(ids), Integer(losses), Text(&self.queue), Integer(id)];
-            connection.execute(store.query(release, &arguments)).await?;
-        }
-        Ok(())
     }
 }

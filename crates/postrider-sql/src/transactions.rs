@@ -2,7 +2,7 @@
 
 use std::any::{Any, type_name};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use postrider_core::transport::{Outgoing, Published, Transactions, background};
@@ -60,9 +60,7 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
         keep_for: Duration,
     ) -> Result<bool> {
         let (store, connection) = (&self.0, ours::<D>(connection)?);
-        let is_due = |last: &Option<Instant>| last.is_none_or(|last| last.elapsed() > PRUNE_EVERY);
-        if let Some(mut last) = Some(store.pruned_at.lock()).filter(|last| is_due(last)) {
-            *last = Some(Instant::now());
+        if store.pruning.lock().admits(PRUNE_EVERY) {
             background()?.spawn(prune(store.clone()));
         }
         let key = store.tables.namespace.qualify(key);

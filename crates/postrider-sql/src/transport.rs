@@ -20,7 +20,7 @@ pub struct SqlTransport<D>(pub Arc<Store<D>>);
 
 impl<D: Dialect> SqlTransport<D> {
     pub async fn open(database: D, tables: Tables) -> Result<Self> {
-        let (bells, outage, router, columns, new_keys, pruned_at, is_sweeping) = Default::default();
+        let (bells, outage, router, columns, new_keys, pruning, is_sweeping) = Default::default();
         let store = Arc::new(Store {
             database,
             tables,
@@ -29,7 +29,7 @@ impl<D: Dialect> SqlTransport<D> {
             router,
             columns,
             new_keys,
-            pruned_at,
+            pruning,
             is_sweeping,
         });
         migrate(&store).await.map(|_| Self(store))

@@ -9,7 +9,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use postrider_core::transport::Lane;
+use postrider_core::transport::{Lane, Throttle};
 use postrider_core::{ErrorKind, Result};
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
@@ -33,8 +33,7 @@ const UPKEEP_EVERY: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Bell {
     rung: Notify,
-    /// When the last upkeep was, unless another is known to be due.
-    kept_up_at: Mutex<Option<Instant>>,
+    upkeep: Mutex<Throttle>,
 }
 
 impl Bell {
@@ -48,9 +47,7 @@ impl Bell {
 
     /// Whether it is time to see to delays and leases, which the caller then does.
     pub fn take_upkeep(&self) -> bool {
-        let mut last = self.kept_up_at.lock();
-        let is_due = last.is_none_or(|last| last.elapsed() > UPKEEP_EVERY);
-        is_due.then(|| *last = Some(Instant::now())).is_some()
+        self.upkeep.lock().admits(UPKEEP_EVERY)
     }
 }
 
@@ -164,7 +161,7 @@ async fn look<D: Dialect>(
         let (has_ready, until_upkeep) = waits.get(lease).copied().unwrap_or_default();
         let Some(bell) = bell.upgrade() else { continue };
         if until_upkeep.is_zero() {
-            *bell.kept_up_at.lock() = None;
+            *bell.upkeep.lock() = Throttle::default();
         } else {
             next = next.min(until_upkeep);
         }

@@ -2,6 +2,9 @@
 
 use crate::quoted;
 
+/// The exchange of EasyNetQ's requests and replies.
+pub const RPC_EXCHANGE: &str = "easy_net_q_rpc";
+
 /// How deeply generic classes may nest. A name that AMQP can carry has no room for more.
 const MAX_DEPTH: usize = 32;
 

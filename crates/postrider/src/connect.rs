@@ -3,7 +3,7 @@ use postrider_core::{Error, ErrorKind, Result};
 use postrider_memory::MemoryTransport;
 use postrider_runtime::{Bus, Config};
 
-/// Connects to the back end that the URL names.
+/// Connects to the transport that the URL names.
 ///
 /// | URL | Feature |
 /// |---|---|
@@ -52,7 +52,7 @@ async fn open(mut address: Address) -> Result<Bus> {
     }
 }
 
-/// Connects to the back end that the configuration names. The bus's workers follow the rest of it.
+/// Connects to the transport that the configuration names. The bus's workers follow the rest of it.
 pub async fn connect_with(config: &Config) -> Result<Bus> {
     Ok(connect(config.full_url()?).await?.configure(config))
 }

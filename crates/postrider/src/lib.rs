@@ -1,4 +1,4 @@
-//! Typed messaging: one struct is the whole contract of a message, and a URL picks the back end.
+//! Typed messaging: one struct is the whole contract of a message, and a URL picks the transport.
 //!
 //! ```
 //! use postrider::prelude::*;
@@ -24,8 +24,18 @@
 //! # }
 //! ```
 //!
-//! Start at [`connect`], [`Bus`] and [`WorkerBuilder`]. The manual, in the repository's `docs`
-//! folder, lists every attribute and option.
+//! Start at [`connect`], [`Bus`] and [`WorkerBuilder`]. [`Message`](macro@Message) and [`handler`] list
+//! their attributes. The manual is in the repository's `docs` folder.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite`, `postgres`, `mysql`, `redis`, `amqp` | That transport |
+//! | `config` (the only default) | Reading a [`Config`] from TOML and variables |
+//! | `chrono`, `time` | That crate's times, as headers, properties and columns |
+//! | `jiff` | Its zoned times too |
+//! | `codecs`, `msgpack`, `gzip`, `charsets` | Bodies in other forms than UTF-8 JSON |
+//! | `anyhow` | [`Retry::on`] looks inside an `anyhow::Error` |
+//! | `opentelemetry` | `traceparent` in headers |
 
 mod connect;
 #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
@@ -36,11 +46,10 @@ pub use connect::{connect, connect_existing, connect_with};
 #[cfg(feature = "amqp")]
 pub use postrider_amqp::{easynetq, rabbitex};
 pub use postrider_core::{
-    BoxError, Bytes, Cell, Column, ColumnKind, ColumnSpec, ColumnValue, Convention, DeadReason,
-    DecodeError, DefaultRoute, DeliveryMode, Description, Destination, Envelope, Error, ErrorKind,
-    ErrorRoute, Failure, Filter, Fingerprint, HeaderValue, Headers, History, Json, Message,
-    Operand, Properties, RawMessage, Request, Result, Route, Text, UnixMillis, Uuid, Value, codec,
-    limits, transport,
+    BoxError, Bytes, Column, ColumnValue, DeadReason, DecodeError, DeliveryMode, Destination,
+    Envelope, Error, ErrorKind, ErrorRoute, Failure, Filter, HeaderValue, Headers, History, Json,
+    Message, Operand, Properties, RawMessage, Request, Result, Route, Text, UnixMillis, Uuid,
+    Value, codec, limits, transport,
 };
 pub use postrider_macros::{HeaderValue, Message, handler};
 pub use postrider_runtime::{

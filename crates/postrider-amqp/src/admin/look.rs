@@ -7,23 +7,28 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use lapin::Channel;
-use lapin::options::{BasicAckOptions, BasicConsumeOptions, QueueDeclareOptions};
+use lapin::options::BasicAckOptions;
 use postrider_core::transport::{DeadCursor, Incoming};
 use postrider_core::{Envelope, Error, ErrorKind, Result, Text};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::turn::Turn;
 use crate::broker::Broker;
-use crate::error::{ACCESS_REFUSED, NOT_FOUND, convert, reply_code};
+use crate::error::convert;
 use crate::interop::easynetq::errors::{self, Failed};
-use crate::message::{Message, Received};
-use crate::names::{self, short};
+use crate::message::Message;
+use crate::names::short;
 use crate::publish::Dispatch;
+use crate::received::Received;
 use crate::send::in_order;
 use crate::subscription::LAST_ACKS;
 use crate::topology::{Need, Shape};
-use crate::values::{table, text};
+use crate::values::table;
 
 const PAGE_BYTES: usize = 8 << 20;
+
+/// A look takes up to this many messages that it has no use for, to keep them in their order.
+const KEPT_IN_ORDER: u64 = 20_000;
 
 /// After so long with no delivery, the queue is asked whether any is still to come.
 const SILENCE: Duration = Duration::from_millis(200);
@@ -41,6 +46,8 @@ pub struct Look {
     page_size: usize,
     /// One for each page: a channel with several consumers returns their messages in any order.
     channels: Vec<Channel>,
+    /// They have no credit left, and stay to show others that some messages are held.
+    consumers: Vec<lapin::Consumer>,
     page: HashMap<u64, Letter>,
     /// Whether the last message had never been delivered before.
     is_past_returns: bool,
@@ -68,7 +75,7 @@ impl Look {
             broker.looked_at.lock().insert(source.clone(), depth);
         }
         declarer.finish();
-        let (broker, name, (channels, page, acked_at)) =
+        let (broker, name, (channels, consumers, page, acked_at)) =
             (broker.clone(), name.into(), Default::default());
         let (left, kept, page_size) = (depth, depth, page_size.clamp(1, 1024));
         Ok(Self {
@@ -80,6 +87,7 @@ impl Look {
             kept,
             page_size,
             channels,
+            consumers,
             page,
             is_past_returns: true,
             acked_at,
@@ -172,7 +180,7 @@ impl DeadCursor for Look {
             bytes += delivery.data.len() + 256;
             messages.push(self.take_in(tag, delivery));
         }
-        channel.basic_cancel(short("look"), Default::default()).await.map_err(convert)?;
+        self.consumers.push(consumer);
         self.left = self.left.saturating_sub(messages.len() as u64);
         self.page_size = (PAGE_BYTES * messages.len() / bytes.max(1)).clamp(1, self.page_size * 4);
         Ok(messages)
@@ -210,6 +218,8 @@ impl DeadCursor for Look {
                 .await?;
         }
         let Some(channel) = self.channels.last() else { return Ok(0) };
+        // An ack would give its consumer credit.
+        channel.basic_cancel(short("look"), Default::default()).await.map_err(convert)?;
         let count = tags.len() as u64;
         let multiple = self.page.is_empty();
         if multiple {
@@ -227,7 +237,8 @@ impl DeadCursor for Look {
 
     async fn close(mut self: Box<Self>) -> Result<()> {
         // What is put back goes behind what was put back before, so all that must be taken too.
-        while !self.is_past_returns && !self.next().await?.is_empty() {}
+        let last = self.left.saturating_sub(KEPT_IN_ORDER);
+        while !self.is_past_returns && self.left > last && !self.next().await?.is_empty() {}
         if let Some(acked_at) = self.acked_at {
             tokio::time::sleep_until(acked_at + LAST_ACKS).await;
         }
@@ -250,56 +261,5 @@ impl DeadCursor for Look {
 impl Drop for Look {
     fn drop(&mut self) {
         self.broker.looked_at.lock().remove(&self.source);
-    }
-}
-
-/// Keeps others from looking at a queue, since each would miss what the other holds. It is the only
-/// consumer of a queue that goes when it does.
-pub struct Turn {
-    _consumer: Option<lapin::Consumer>,
-}
-
-impl Turn {
-    pub async fn take(broker: &Broker, queue: &str) -> Result<Self> {
-        let (name, started) = (short(&names::turn(queue)), Instant::now());
-        loop {
-            let channel =
-                broker.control.live().await?.connection.create_channel().await.map_err(convert)?;
-            let options =
-                QueueDeclareOptions { durable: true, auto_delete: true, ..Default::default() };
-            let declared = channel
-                .queue_declare(name.clone(), options, table([("x-queue-type", text("classic"))]))
-                .await;
-            let taken = match declared {
-                // An account that may not configure takes its chance.
-                Err(error) if reply_code(&error) == Some(ACCESS_REFUSED) => {
-                    return Ok(Self { _consumer: None });
-                }
-                Err(error) => Some(Err(error)),
-                Ok(found) if found.consumer_count() > 0 => None,
-                Ok(_) => {
-                    let options = BasicConsumeOptions { exclusive: true, ..Default::default() };
-                    Some(
-                        channel
-                            .basic_consume(name.clone(), short("turn"), options, table([]))
-                            .await,
-                    )
-                }
-            };
-            match taken {
-                Some(Ok(consumer)) => return Ok(Self { _consumer: Some(consumer) }),
-                Some(Err(error))
-                    if !matches!(reply_code(&error), Some(ACCESS_REFUSED | NOT_FOUND)) =>
-                {
-                    return Err(convert(error));
-                }
-                _ if started.elapsed() > Duration::from_secs(10) => {
-                    return Err(Error::unavailable(format!(
-                        "someone else is going through {queue:?}, and RabbitMQ shows it to one at a time"
-                    )));
-                }
-                _ => sleep(Duration::from_millis(25)).await,
-            }
-        }
     }
 }

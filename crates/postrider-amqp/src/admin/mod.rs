@@ -1,25 +1,27 @@
+mod diagnosis;
 mod look;
 pub mod management;
+mod turn;
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use postrider_core::transport::{
     Admin, Binding, DeadCursor, Finding, MessageState, Outgoing, QueueCounts, RECORD_LIFETIME,
-    Severity,
 };
 use postrider_core::{Bytes, Envelope, Error, ErrorKind, Result};
 use postrider_syntax::name::{check_exchange, check_queue};
 
-use self::look::{Look, Turn};
+use self::look::Look;
+use self::turn::Turn;
 use crate::broker::Broker;
-use crate::delay::{UNROUTED, last_hop};
+use crate::delay::last_hop;
 use crate::error::convert;
 use crate::interop::easynetq::errors;
 use crate::message::Message;
 use crate::names::{self, SINK, WORKERS, short};
 use crate::publish::Dispatch;
-use crate::topology::{Need, Shape, on_behalf_of};
+use crate::topology::{Declarer, Need, Shape, on_behalf_of};
 use crate::transport::AmqpTransport;
 
 #[async_trait]
@@ -34,23 +36,13 @@ impl Admin for AmqpTransport {
             else {
                 continue;
             };
-            let mut depths = [0; 3];
-            for (part, depth) in parts(&self.0, name).iter().zip(&mut depths) {
-                // No other connection may even look at an exclusive queue.
-                if let Some(part) = part
-                    .as_ref()
-                    .filter(|part| listed.get(*part).is_some_and(|part| !part.exclusive))
-                {
-                    *depth = declarer.depth(part).await?.unwrap_or(0);
-                }
-            }
             if !details.exclusive {
-                let counts = self.sum_up(name, depths);
-                let oldest = details.oldest().filter(|_| counts.ready > 0);
-                queues.push((
-                    name.into(),
-                    QueueCounts { running: details.messages_unacknowledged, oldest, ..counts },
-                ));
+                // No other connection may even look at an exclusive queue.
+                let is_open = |part: &str| listed.get(part).is_some_and(|part| !part.exclusive);
+                let mut counts = count(&mut declarer, &self.0, name, is_open).await?;
+                counts.running = details.messages_unacknowledged;
+                counts.oldest = details.oldest().filter(|_| counts.ready > 0);
+                queues.push((name.into(), counts));
             }
         }
         declarer.finish();
@@ -59,14 +51,8 @@ impl Admin for AmqpTransport {
 
     /// AMQP tells neither how many messages are unacked, nor for whom the delayed ones are.
     async fn counts(&self, queue: &str) -> Result<QueueCounts> {
-        let (mut declarer, mut depths) = (self.0.declarer().await?, [0; 3]);
-        for (part, depth) in parts(&self.0, queue).iter().zip(&mut depths) {
-            if let Some(part) = part {
-                *depth = declarer.depth(part).await?.unwrap_or(0);
-            }
-        }
-        declarer.finish();
-        Ok(self.sum_up(queue, depths))
+        let mut declarer = self.0.declarer().await?;
+        count(&mut declarer, &self.0, queue, |_| true).await.inspect(|_| declarer.finish())
     }
 
     async fn bindings(&self) -> Result<Vec<(String, Binding)>> {
@@ -114,6 +100,7 @@ impl Admin for AmqpTransport {
         if queue == errors::QUEUE {
             return Ok(Vec::new());
         }
+        self.check_may_look(queue).await?;
         let mut look =
             Look::open(&self.0, queue, self.0.qualify(queue), skip.saturating_add(limit)).await?;
         let (mut messages, mut passed) = (Vec::new(), 0);
@@ -132,6 +119,9 @@ impl Admin for AmqpTransport {
     }
 
     async fn dead_letters(&self, queue: &str) -> Result<Box<dyn DeadCursor>> {
+        if queue == errors::QUEUE {
+            self.check_may_look(queue).await?;
+        }
         Ok(Box::new(Look::open(&self.0, queue, dead_queue(&self.0, queue), 32).await?))
     }
 
@@ -229,60 +219,48 @@ impl Admin for AmqpTransport {
     }
 
     async fn diagnose(&self) -> Result<Vec<Finding>> {
-        let (major, minor) = self.0.control.live().await?.version;
-        let version = Finding::fine(format!("RabbitMQ is version {major}.{minor}"));
-        let mut findings = vec![version.unless(
-            (major, minor) >= (3, 10),
-            Severity::Problem,
-            "upgrade it to 3.10 or later",
-        )];
-        if let Some(stranded @ 1..) = self.0.declarer().await?.depth(UNROUTED).await? {
-            let advice =
-                "their exchange's last hop was deleted; move them back in the management UI";
-            findings.push(Finding::warning(
-                format!("{stranded} delayed messages are stranded in {UNROUTED}"),
-                advice,
-            ));
-        }
-        // If it cannot be reached, the listing of the queues says so.
-        if let Ok(alarms) = management::alarms(&self.0.settings).await {
-            let text = if alarms.is_empty() {
-                "no node has an alarm".into()
-            } else {
-                format!("alarms block publishing: {}", alarms.join(", "))
-            };
-            findings.push(Finding::fine(text).unless(
-                alarms.is_empty(),
-                Severity::Problem,
-                "free memory or disk, or drain the longest queues",
-            ));
-        }
-        for (name, details) in management::queues(&self.0.settings).await.unwrap_or_default() {
-            let is_ours = self
-                .0
-                .settings
-                .namespace
-                .strip(&name)
-                .is_some_and(|name| check_queue(name).is_ok());
-            if is_ours && !details.durable && !details.exclusive {
-                let found = Finding::fine(format!("the queue {name:?} is not durable"));
-                findings.push(found.unless(false, Severity::Problem, "a restart loses its messages; drain and delete it, and let a worker declare it"));
-            }
-        }
-        Ok(findings)
+        diagnosis::diagnose(&self.0).await
     }
 }
 
 impl AmqpTransport {
-    fn sum_up(&self, queue: &str, [ready, suspects, dead]: [u64; 3]) -> QueueCounts {
-        let dead = dead
-            .max(self.0.looked_at.lock().get(&dead_queue(&self.0, queue)).copied().unwrap_or(0));
-        QueueCounts { ready: ready + suspects, dead, ..QueueCounts::default() }
+    async fn check_may_look(&self, queue: &str) -> Result<()> {
+        let mut declarer = self.0.declarer().await?;
+        if declarer.may_limit_deliveries(&self.0.qualify(queue)).await? {
+            let cause = format!(
+                "another program has declared {queue:?} with arguments of its own; each look counts \
+                 as a delivery, and RabbitMQ may drop a message after 20"
+            );
+            return Err(Error::new(ErrorKind::Refused, cause));
+        }
+        declarer.finish();
+        Ok(())
     }
 
     async fn send_aside(&self, queue: String, messages: Vec<Message>) -> Result<()> {
         Dispatch::new(&self.0).await?.store(Need::SideQueue(queue.clone()), queue, messages).await
     }
+}
+
+async fn count(
+    declarer: &mut Declarer<'_>,
+    broker: &Broker,
+    queue: &str,
+    may_ask: impl Fn(&str) -> bool,
+) -> Result<QueueCounts> {
+    let mut found = [(0, 0); 3];
+    for (part, found) in parts(broker, queue).iter().zip(&mut found) {
+        if let Some(part) = part.as_ref().filter(|part| may_ask(part)) {
+            *found = declarer.depth_and_consumers(part).await?.unwrap_or_default();
+        }
+    }
+    let ([(ready, _), (suspects, _), (dead, readers)], mut counts) =
+        (found, QueueCounts::default());
+    // Whoever reads dead letters holds some, and the broker does not say how many.
+    let in_our_look = broker.looked_at.lock().get(&dead_queue(broker, queue)).copied();
+    counts.dead = in_our_look.map(|kept| kept.max(dead)).or((readers == 0).then_some(dead));
+    counts.ready = ready + suspects;
+    Ok(counts)
 }
 
 /// Where a queue's ready, suspect and dead messages are, if it has such.

@@ -1,28 +1,46 @@
 //! Refuses a key that is spelled almost as a field is. serde would pass it over, and the field would
 //! silently be `None` or its default.
 
-use postrider_core::codec::Codecs;
+use std::cell::Cell;
+
+use postrider_core::__private::{Codecs, SerializeBody, read_body};
 use postrider_core::{DecodeError, Envelope};
 use serde::de::value::{BorrowedStrDeserializer, MapDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 use serde_json::{Error, Value};
 
+use super::respell;
+
 /// How the errors of this check start. The second reading may fail in other ways, which say nothing.
 const MISSPELLED: &str = "the key ";
 
-/// Decodes a body, and then reads it again to compare its keys with the fields.
-pub fn read_body<T: DeserializeOwned>(
+/// Compares the keys of a body with the fields of `B`, and then has `finish` make the message of it.
+pub fn decode<B: DeserializeOwned, M: SerializeBody>(
     envelope: &Envelope,
     codecs: &Codecs,
-) -> Result<T, DecodeError> {
-    let json = envelope.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&envelope.body);
-    let checked = serde_json::from_slice(json).and_then(|json| T::deserialize(Checked(&json)));
-    match checked.map_err(|error| error.to_string()) {
-        Err(cause) if cause.starts_with(MISSPELLED) => {
-            Err(DecodeError::new(format!("cannot decode the body: {cause}")))
-        }
-        _ => postrider_core::__private::read_body(envelope, codecs),
+    finish: impl Fn(B) -> Result<M, DecodeError>,
+) -> Result<M, DecodeError> {
+    let refuse = |cause| DecodeError::new(format!("cannot decode the body: {cause}"));
+    let text = envelope.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&envelope.body);
+    let (json, has_hidden_fields) =
+        (serde_json::from_slice(text).unwrap_or_default(), Cell::new(false));
+    match B::deserialize(Checked(&json, &has_hidden_fields)).map_err(|error| error.to_string()) {
+        Err(cause) if cause.starts_with(MISSPELLED) => return Err(refuse(cause)),
+        Err(_) => has_hidden_fields.set(true),
+        Ok(_) => {}
     }
+    let message = finish(read_body(envelope, codecs)?)?;
+    let understood = |json: &Value| {
+        finish(B::deserialize(json).ok()?).ok()?.serialize_body(serde_json::value::Serializer).ok()
+    };
+    match has_hidden_fields.get().then(|| respell::lost_key(&json, understood)).flatten() {
+        Some((key, field)) => Err(refuse(misspelled(&key, &field))),
+        None => Ok(message),
+    }
+}
+
+fn misspelled(key: &str, field: &str) -> String {
+    format!("{MISSPELLED}`{key}` must be spelled `{field}`")
 }
 
 /// Fails if the header `name` is missing, and one that is spelled almost so is there.
@@ -38,28 +56,41 @@ pub fn check_header(envelope: &Envelope, name: &str) -> Result<(), DecodeError> 
     )
 }
 
+/// The flag is set where a type takes a value without naming its fields, as enums and flattening do.
 #[derive(Clone, Copy)]
-struct Checked<'a>(&'a Value);
+struct Checked<'a>(&'a Value, &'a Cell<bool>);
 
-fn are_alike(one: &str, other: &str) -> bool {
-    let letters =
-        |name| str::chars(name).filter(|letter| *letter != '_').flat_map(char::to_lowercase);
+pub(super) fn letters(name: &str) -> impl Iterator<Item = char> {
+    name.chars().filter(|letter| *letter != '_').flat_map(char::to_lowercase)
+}
+
+pub(super) fn are_alike(one: &str, other: &str) -> bool {
     letters(one).eq(letters(other))
+}
+
+impl<'de> Checked<'de> {
+    fn note_hidden_fields(self) {
+        self.1.set(self.1.get() || self.0.is_object() || self.0.is_array());
+    }
+
+    fn visit<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        let inner = |value| Checked(value, self.1);
+        match self.0 {
+            Value::Array(items) => visitor.visit_seq(SeqDeserializer::new(items.iter().map(inner))),
+            Value::Object(entries) => visitor.visit_map(MapDeserializer::new(
+                entries.iter().map(|(key, value)| (Key(key), inner(value))),
+            )),
+            other => other.deserialize_any(visitor),
+        }
+    }
 }
 
 impl<'de> Deserializer<'de> for Checked<'de> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.0 {
-            Value::Array(items) => {
-                visitor.visit_seq(SeqDeserializer::new(items.iter().map(Checked)))
-            }
-            Value::Object(entries) => visitor.visit_map(MapDeserializer::new(
-                entries.iter().map(|(key, value)| (Key(key), Checked(value))),
-            )),
-            other => other.deserialize_any(visitor),
-        }
+        self.note_hidden_fields();
+        self.visit(visitor)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -78,12 +109,10 @@ impl<'de> Deserializer<'de> for Checked<'de> {
         {
             let is_meant = |field: &&&str| are_alike(field, key) && self.0.get(**field).is_none();
             if let Some(field) = fields.iter().find(is_meant) {
-                return Err(de::Error::custom(format_args!(
-                    "{MISSPELLED}`{key}` must be spelled `{field}`"
-                )));
+                return Err(de::Error::custom(misspelled(key, field)));
             }
         }
-        self.deserialize_any(visitor)
+        self.visit(visitor)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -109,12 +138,21 @@ impl<'de> Deserializer<'de> for Checked<'de> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, Error> {
+        self.note_hidden_fields();
         self.0.deserialize_enum(name, variants, visitor)
     }
 
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        self.visit(visitor)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_unit()
+    }
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map identifier ignored_any
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple
+        tuple_struct map identifier
     }
 }
 

@@ -3,3 +3,4 @@
 pub mod easynetq;
 mod keys;
 pub mod rabbitex;
+mod respell;

@@ -1,11 +1,11 @@
 //! Messages of [RabbitEx](https://github.com/RabbitExpress/RabbitEx-Java) 2.0: a [`Text`], or a struct
 //! with `#[message(rabbitex)]`, whose JSON is then the text.
 
-use postrider_core::codec::Codecs;
+use postrider_core::__private::{Codecs, SerializeBody};
 use postrider_core::transport::Layout;
 use postrider_core::{
     Convention, DecodeError, DefaultRoute, Description, Envelope, Error, ErrorKind, ErrorRoute,
-    Message, RawMessage, Result,
+    Json, Message, RawMessage, Result,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,8 @@ impl Message for Text {
     }
 
     fn decode_with(envelope: &Envelope, codecs: &Codecs) -> Result<Self, DecodeError> {
-        let Body { message, error_action, .. } = super::keys::read_body(envelope, codecs)?;
+        let Json(Body { message, error_action, .. }) =
+            super::keys::decode(envelope, codecs, |body| Ok(Json(body)))?;
         Ok(Self { text: message, error_action })
     }
 }
@@ -137,10 +138,11 @@ pub fn wrap(envelope: &mut Envelope) -> Result<()> {
 }
 
 #[doc(hidden)]
-pub fn read_body<T: DeserializeOwned>(
+pub fn decode<B: DeserializeOwned, M: SerializeBody>(
     envelope: &Envelope,
     codecs: &Codecs,
-) -> Result<T, DecodeError> {
+    finish: impl Fn(B) -> Result<M, DecodeError>,
+) -> Result<M, DecodeError> {
     let (mut inner, outer) = (Envelope::default(), Text::decode_with(envelope, codecs)?);
     if outer.error_action.is_some() {
         return Err(DecodeError::new(
@@ -148,5 +150,5 @@ pub fn read_body<T: DeserializeOwned>(
         ));
     }
     inner.body = outer.text.into();
-    super::keys::read_body(&inner, codecs)
+    super::keys::decode(&inner, codecs, finish)
 }

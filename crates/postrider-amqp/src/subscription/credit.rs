@@ -55,7 +55,20 @@ impl Credit {
 
     /// Whether the broker can push nothing more until an ack.
     pub fn is_used_up(&self, ledger: &Ledger) -> bool {
-        ledger.count_after(self.began_after) >= self.prefetch
+        ledger.count_after(self.began_after) + ledger.shed.len() >= self.prefetch
+    }
+
+    /// Whether so many may come at once that their bytes have to be watched.
+    pub fn is_ample(&self) -> bool {
+        self.prefetch > self.least * 2 + 8
+    }
+
+    /// A prefetch counts messages, so one that suited small ones lets a flood of large ones in.
+    pub fn has_room_for(&self, bytes: usize, ledger: &Ledger) -> bool {
+        const MOST: usize = MAX_BYTES * 3;
+        bytes <= MOST / MAX_PREFETCH
+            || ledger.waiting_bytes(self.least) + bytes <= MOST
+            || ledger.waiting.len() <= self.least
     }
 
     /// How many messages the subscription should hold, for a runtime that wants `window`.
@@ -67,6 +80,9 @@ impl Credit {
 
     pub fn should_change(&mut self, limit: usize, ledger: &Ledger) -> bool {
         let present = self.prefetch + self.inherited.0;
+        if !ledger.shed.is_empty() {
+            return true;
+        }
         if limit == 0 {
             return self.prefetch > 0 || !ledger.waiting.is_empty();
         }
@@ -79,7 +95,6 @@ impl Credit {
             self.oversized_since.is_some_and(|since| is_idle || since.elapsed() > SLOW);
         let is_stuck = |first: &u64| ledger.older_than(SLOW).any(|tag| tag == *first);
         let is_hoarding = ledger.len() > limit && ledger.waiting.front().is_some_and(is_stuck);
-        // A prefetch counts messages, so one that suited small ones lets a flood of large ones in.
         let is_flooded =
             is_oversized && self.prefetch.saturating_mul(self.mean_bytes) > MAX_BYTES * 8;
         is_short || stays_oversized || is_flooded || is_hoarding || self.stuck * 2 > self.prefetch

@@ -1,6 +1,6 @@
 //! Takes in what the broker pushes, and keeps the prefetch in step with the runtime's window.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -9,13 +9,15 @@ use lapin::Consumer;
 use lapin::message::Delivery;
 use postrider_core::transport::{Demand, Incoming, Lane, Window, in_background};
 use postrider_core::{Error, Result};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Held;
 use super::{Shared, State};
-use crate::message::Received;
 use crate::names::short;
+use crate::received::Received;
 
 const LULL: Duration = Duration::from_millis(50);
+const SENTRY_EVERY: Duration = Duration::from_millis(20);
 
 impl State {
     fn admit(
@@ -37,8 +39,15 @@ impl State {
         loop {
             match consumer.poll_next_unpin(context) {
                 Poll::Ready(Some(delivery)) => {
-                    let (tag, _) = self.admit(delivery?, Lane::Main, now);
-                    self.ledger.waiting.push_back(tag);
+                    let delivery = delivery?;
+                    if self.credit.has_room_for(delivery.data.len(), &self.ledger) {
+                        let (tag, _) = self.admit(delivery, Lane::Main, now);
+                        self.ledger.waiting.push_back(tag);
+                    } else {
+                        self.credit.note_arrival(delivery.data.len());
+                        self.ledger.shed.push(delivery.delivery_tag);
+                        self.active_at = Some(now);
+                    }
                 }
                 Poll::Ready(None) => return Ok(true),
                 Poll::Pending => return Ok(false),
@@ -53,13 +62,15 @@ impl Shared {
         self.check_alive()?;
         let mut state = self.state.lock();
         if let Some(mut consumer) = state.consumer.take() {
-            if state.drain(&mut consumer, context).map_err(|error| self.failure(error))? {
-                self.check_alive()?;
-                return Err(Error::unavailable(
-                    "RabbitMQ cancelled the consumer; the queue may have been deleted",
-                ));
-            }
-            state.consumer = Some(consumer);
+            state.was_cancelled =
+                state.drain(&mut consumer, context).map_err(|error| self.failure(error))?;
+            state.consumer = (!state.was_cancelled).then_some(consumer);
+        }
+        if state.was_cancelled {
+            self.check_alive()?;
+            return Err(Error::unavailable(
+                "RabbitMQ cancelled the consumer; the queue may have been deleted",
+            ));
         }
         Ok(!state.ledger.waiting.is_empty())
     }
@@ -149,6 +160,7 @@ impl Shared {
         let stand_in = if needs_stand_in { Some(self.consume(1).await?) } else { None };
         self.cancel(old).await?;
         drop(no_acks);
+        self.return_shed().await?;
 
         let surplus = {
             let ledger = &mut self.state.lock().ledger;
@@ -163,8 +175,25 @@ impl Shared {
         };
         let new = if prefetch > 0 { Some(self.consume(prefetch).await?) } else { None };
         self.cancel(stand_in).await?;
-        self.state.lock().consumer = new;
+        let mut state = self.state.lock();
+        let sentry =
+            || AbortOnDropHandle::new(tokio::spawn(Self::stand_sentry(Arc::downgrade(&self))));
+        (state.consumer, state.sentry) = (new, state.credit.is_ample().then(sentry));
         Ok(())
+    }
+
+    /// lapin keeps all that arrives until it is asked, and a runtime that has no room does not ask.
+    async fn stand_sentry(shared: Weak<Self>) {
+        loop {
+            tokio::time::sleep(SENTRY_EVERY).await;
+            let Some(shared) = shared.upgrade() else { return };
+            let is_alive = shared.take_in_now().is_ok();
+            // That has replaced the waker of whoever waits for a delivery.
+            shared.short_of_credit.notify_one();
+            if !is_alive {
+                return;
+            }
+        }
     }
 
     /// A quorum queue counts as lost what is on its way to a consumer that is cancelled. With acks
@@ -201,13 +230,13 @@ impl Shared {
 
     async fn cancel(&self, consumer: Option<Consumer>) -> Result<()> {
         let Some(mut consumer) = consumer else { return Ok(()) };
-        let cancelled = self.channel.basic_cancel(consumer.tag(), Default::default()).await;
-        cancelled.map_err(|error| self.failure(error))?;
+        // Its answer comes behind all that is on its way, which must not pile up meanwhile.
+        let cancelled = self.channel.basic_cancel(consumer.tag(), Default::default());
         let ended =
             std::future::poll_fn(|context| match self.state.lock().drain(&mut consumer, context) {
                 Ok(false) => Poll::Pending,
                 ended => Poll::Ready(ended),
             });
-        ended.await.map(drop).map_err(|error| self.failure(error))
+        tokio::try_join!(cancelled, ended).map(drop).map_err(|error| self.failure(error))
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use postrider_core::transport::Lane;
 
-use crate::message::Received;
+use crate::received::Received;
 
 /// This many single acks are cheap. More wait a moment, for one multiple ack to cover them.
 const FEW_ACKS: usize = 16;
@@ -17,6 +17,8 @@ pub struct Ledger {
     held: BTreeMap<u64, Held>,
     /// The held tags that the runtime has not been given yet, in order.
     pub waiting: VecDeque<u64>,
+    /// The tags whose bodies were dropped. They have not arrived, as far as acks are concerned.
+    pub shed: Vec<u64>,
     /// Every tag up to this one has arrived, and so have those in `early`. A channel's deliveries
     /// come by several ways, and a multiple ack must not cover one that is still on its way.
     arrived_through: u64,
@@ -54,6 +56,19 @@ impl Ledger {
         self.held
             .insert(tag, Held { message, lane, arrived_at, is_moving: false, is_stuck: false });
         self.note_arrival(tag);
+    }
+
+    /// The bytes of the waiting messages behind the first few.
+    pub fn waiting_bytes(&self, behind: usize) -> usize {
+        let held = self.waiting.iter().skip(behind).filter_map(|tag| self.held.get(tag));
+        held.map(|held| held.message.size()).sum()
+    }
+
+    /// They must be rejected before the next ack.
+    pub fn take_shed(&mut self) -> Vec<u64> {
+        let shed = std::mem::take(&mut self.shed);
+        shed.iter().for_each(|tag| self.note_arrival(*tag));
+        shed
     }
 
     pub fn get(&mut self, tag: u64) -> Option<&mut Held> {

@@ -15,10 +15,11 @@ use async_trait::async_trait;
 use lapin::Channel;
 use parking_lot::Mutex;
 use postrider_core::transport::{
-    Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, Window, in_background,
+    Demand, Incoming, Lane, QueueSpec, Settlement, Subscription, Throttle, Window, in_background,
 };
 use postrider_core::{Error, Result, Text};
 use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::credit::Credit;
 use self::ledger::Ledger;
@@ -52,12 +53,15 @@ struct Shared {
 #[derive(Default)]
 struct State {
     consumer: Option<lapin::Consumer>,
+    was_cancelled: bool,
+    /// It runs while the prefetch is large.
+    sentry: Option<AbortOnDropHandle<()>>,
     ledger: Ledger,
     credit: Credit,
     /// When a delivery last came, or an ack went.
     active_at: Option<Instant>,
-    stuck_tried_at: Option<Instant>,
-    complained_at: Option<Instant>,
+    stuck_tries: Throttle,
+    complaints: Throttle,
 }
 
 impl AmqpSubscription {

@@ -13,9 +13,10 @@ use tokio::time::timeout;
 
 use super::{Shared, State};
 use crate::interop::easynetq::errors;
-use crate::message::{Message, Received};
+use crate::message::Message;
 use crate::names;
 use crate::publish::Dispatch;
+use crate::received::Received;
 use crate::send::{Fate, Parcel, in_order};
 use crate::settings::DeadLetters;
 use crate::topology::{Need, Shape};
@@ -64,8 +65,8 @@ impl Shared {
     ) -> Result<()> {
         let keeper = background()?;
         let moves: Vec<_> = {
-            let State { ledger, stuck_tried_at, .. } = &mut *self.state.lock();
-            let tries_stuck = has_passed(stuck_tried_at, COPY_WAIT);
+            let State { ledger, stuck_tries, .. } = &mut *self.state.lock();
+            let tries_stuck = stuck_tries.admits(COPY_WAIT);
             let moves = batch.into_iter().filter_map(|settlement| {
                 let held = ledger
                     .get(settlement.tag)
@@ -117,8 +118,8 @@ impl Shared {
                 }
             }
         }
-        if let Some(error) = cause
-            .filter(|_| has_passed(&mut self.state.lock().complained_at, Duration::from_secs(30)))
+        if let Some(error) =
+            cause.filter(|_| self.state.lock().complaints.admits(Duration::from_secs(30)))
         {
             tracing::warn!(queue = &*self.name, %error, "cannot publish a message's copy; it stays unacked");
         }
@@ -196,6 +197,17 @@ impl Shared {
     async fn requeue(&self, mut tags: Vec<u64>) -> Result<()> {
         let _acking = self.acking.lock().await;
         self.strike(&mut tags);
+        self.reject(tags).await
+    }
+
+    /// Puts back the messages whose bodies were dropped.
+    pub(super) async fn return_shed(&self) -> Result<()> {
+        let _acking = self.acking.lock().await;
+        let tags = self.state.lock().ledger.take_shed();
+        self.reject(tags).await
+    }
+
+    async fn reject(&self, tags: Vec<u64>) -> Result<()> {
         let sending = tags
             .into_iter()
             .map(|tag| self.channel.basic_reject(tag, BasicRejectOptions { requeue: true }));
@@ -217,10 +229,4 @@ impl Shared {
             self.short_of_credit.notify_one();
         }
     }
-}
-
-/// Whether `period` has passed since this last returned `true`.
-fn has_passed(last: &mut Option<Instant>, period: Duration) -> bool {
-    let is_time = last.is_none_or(|last| last.elapsed() > period);
-    is_time.then(|| *last = Some(Instant::now())).is_some()
 }

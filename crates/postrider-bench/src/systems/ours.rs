@@ -72,7 +72,7 @@ impl Postrider {
 
     pub async fn held_in(&self, queue: &str) -> Result<u64> {
         let counts = self.bus.admin().counts(queue).await?;
-        Ok(counts.ready + counts.dead + counts.delayed.unwrap_or(0) + counts.running.unwrap_or(0))
+        Ok(counts.ready + [counts.dead, counts.delayed, counts.running].iter().flatten().sum::<u64>())
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
-use postrider::admin::{DeadLetters, Edit, Group};
+use postrider::admin::{DeadLetters, Edit, Group, MessageInfo};
 use serde::Serialize;
 use serde_json::json;
 
@@ -15,6 +15,8 @@ use crate::input::Input;
 use crate::messages::{self, Found, Paging};
 use crate::output::{self, age, cut, several};
 use crate::session::{Queue, Session, pair};
+
+type ByQueue = Vec<(String, DeadLetters)>;
 
 #[derive(Subcommand)]
 pub enum Dead {
@@ -30,7 +32,7 @@ pub enum Dead {
     },
     /// Show one in full
     Show {
-        /// Its message id
+        /// Its message id, or its key
         id: String,
         /// Its queue [default: any]
         #[arg(long, short)]
@@ -60,9 +62,12 @@ pub enum Dead {
 pub struct Selection {
     #[command(flatten)]
     queue: Queue,
-    /// Only the one with this message id; give it again for more
-    #[arg(long)]
+    /// Only those with this message id; give it again for more
+    #[arg(long, group = "named")]
     id: Vec<String>,
+    /// Only the one with this key, where several have one id; give it again for more
+    #[arg(long, group = "named")]
+    key: Vec<String>,
     /// Only this group, as `dead list` shows it
     #[arg(long)]
     group: Option<String>,
@@ -76,7 +81,7 @@ pub struct Chosen {
     #[command(flatten)]
     selection: Selection,
     /// All of them
-    #[arg(long, conflicts_with_all = ["id", "group", "search"])]
+    #[arg(long, conflicts_with_all = ["named", "group", "search"])]
     all: bool,
 }
 
@@ -84,11 +89,11 @@ pub struct Chosen {
 pub struct Replay {
     #[command(flatten)]
     chosen: Chosen,
-    /// A new body, for the one message that --id names
-    #[arg(long, requires = "id")]
+    /// A new body, for the one message that --id or --key names
+    #[arg(long, requires = "named")]
     body: Option<String>,
     /// The same from a file, or from standard input with `-`
-    #[arg(long, value_name = "FILE", requires = "id", conflicts_with = "body")]
+    #[arg(long, value_name = "FILE", requires = "named", conflicts_with = "body")]
     body_file: Option<PathBuf>,
     /// Set a header on each; give it again for more
     #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = pair)]
@@ -123,11 +128,11 @@ async fn queues(session: &Session, named: Option<&str>) -> Result<Vec<String>> {
         let listed = crate::status::whole(admin.overview().await?.queues);
         return Ok(listed
             .into_iter()
-            .filter(|queue| queue.counts.dead > 0)
+            .filter(|queue| queue.counts.dead != Some(0))
             .map(|queue| queue.name)
             .collect());
     };
-    if admin.counts(queue).await?.dead == 0 {
+    if admin.counts(queue).await?.dead == Some(0) {
         session.note_doubt(queue).await?;
     }
     Ok(vec![queue.into()])
@@ -135,15 +140,18 @@ async fn queues(session: &Session, named: Option<&str>) -> Result<Vec<String>> {
 
 impl Selection {
     fn is_narrowed(&self) -> bool {
-        !self.id.is_empty() || self.group.is_some() || self.search.is_some()
+        !self.id.is_empty() || !self.key.is_empty() || self.group.is_some() || self.search.is_some()
     }
 
-    async fn by_queue(&self, session: &Session) -> Result<Vec<(String, DeadLetters)>> {
+    async fn by_queue(&self, session: &Session) -> Result<ByQueue> {
         let admin = session.admin().await?;
         let narrow = |queue: String| {
             let mut letters = admin.dead(&queue);
             if !self.id.is_empty() {
                 letters = letters.with_ids(&self.id);
+            }
+            if !self.key.is_empty() {
+                letters = letters.with_keys(&self.key);
             }
             letters = self.group.iter().fold(letters, DeadLetters::in_group);
             (queue, self.search.iter().fold(letters, |letters, text| letters.containing(text)))
@@ -153,7 +161,7 @@ impl Selection {
 }
 
 impl Chosen {
-    async fn by_queue(&self, session: &Session) -> Result<Vec<(String, DeadLetters)>> {
+    async fn by_queue(&self, session: &Session) -> Result<ByQueue> {
         if !self.all && !self.selection.is_narrowed() {
             return Err(Exit::usage("say which dead letters: --id, --group, --search or --all"));
         }
@@ -180,7 +188,7 @@ impl Chosen {
         }
         let reported = session
             .report(&json!({ done: count }), format!("{} {done}.", several(count, "dead letter")));
-        if !self.all && count < self.selection.id.len().max(1) as u64 {
+        if !self.all && count < (self.selection.id.len() + self.selection.key.len()).max(1) as u64 {
             return Err(Exit::not_found(if count == 0 {
                 "no dead letter matches"
             } else {
@@ -200,9 +208,9 @@ impl Replay {
         edit.body = from_file.transpose()?.or(self.body);
         edit.headers.extend(self.remove_header.into_iter().map(|name| (name, None)));
         edit.headers.extend(self.header.into_iter().map(|(name, value)| (name, Some(value))));
-        let chosen = self.chosen.by_queue(session).await?;
+        let mut chosen = self.chosen.by_queue(session).await?;
         if let Some(body) = &edit.body {
-            check_body(body, &self.chosen.selection, &chosen).await?;
+            chosen = only_one(session, body, chosen).await?;
         }
         let replay =
             async |letters: &DeadLetters| letters.replay_edited(|letter| edit.apply(letter)).await;
@@ -210,35 +218,44 @@ impl Replay {
     }
 }
 
-/// The old body is gone after the replay, so a slip in the new one must not get that far.
-async fn check_body(
-    body: &str,
-    selection: &Selection,
-    chosen: &[(String, DeadLetters)],
-) -> Result<()> {
-    if selection.id.len() > 1 {
-        return Err(Exit::usage("a new body is for one message, so give one --id"));
+/// The old body is gone after the replay, so a slip in the new one, or in whose it is, must not get that far.
+async fn only_one(session: &Session, body: &str, chosen: ByQueue) -> Result<ByQueue> {
+    let (admin, mut found) = (session.admin().await?, Vec::new());
+    for (queue, letters) in chosen {
+        let page = letters.page(0, 10).await?;
+        found.extend(page.iter().map(|letter| (queue.clone(), admin.describe(letter))));
     }
-    let Err(fault) = serde_json::from_str::<serde::de::IgnoredAny>(body) else { return Ok(()) };
-    for (_, letters) in chosen {
-        let is_text = |kind: &str| kind.starts_with("text/") || kind.contains("xml");
-        if letters
-            .page(0, 1)
-            .await?
-            .iter()
-            .any(|letter| !letter.properties.content_type.as_deref().is_some_and(is_text))
-        {
-            return Err(Exit::usage(format!("the new body is not JSON: {fault}")));
+    let (queue, letter) = match &found[..] {
+        [] => return Ok(Vec::new()),
+        [only] => only,
+        several => {
+            let name = |(queue, letter): &(_, MessageInfo)| {
+                format!("`--queue {queue} --key {}`", letter.key)
+            };
+            return Err(Exit::usage(format!(
+                "a new body is for one message, and several match; pick one of {}",
+                Vec::from_iter(several.iter().map(name)).join(", ")
+            )));
         }
+    };
+    let is_text = |kind: &String| kind.starts_with("text/") || kind.contains("xml");
+    if let Err(fault) = serde_json::from_str::<serde::de::IgnoredAny>(body)
+        && !letter.properties.get("content_type").is_some_and(is_text)
+    {
+        return Err(Exit::usage(format!("the new body is not JSON: {fault}")));
     }
-    Ok(())
+    Ok(vec![(queue.clone(), admin.dead(queue).with_keys([&letter.key]))])
 }
 
 async fn delete(session: &Session, chosen: &Chosen) -> Result<()> {
-    let letters = chosen.by_queue(session).await?;
+    let mut letters = chosen.by_queue(session).await?;
     if session.asks() {
         let mut found = Vec::new();
-        for (queue, letters) in &letters {
+        for (queue, letters) in &mut letters {
+            // What dies while the question is open is no part of it.
+            if let Some(present) = session.admin().await?.counts(queue).await?.dead {
+                *letters = letters.clone().among_oldest(present);
+            }
             let count = letters.groups().await?.letters;
             found.extend(
                 (count > 0).then(|| format!("{} of {queue}", several(count, "dead letter"))),
@@ -330,9 +347,11 @@ async fn list_groups(session: &Session, selection: &Selection, paging: &Paging) 
 async fn show(session: &Session, id: &str, queue: Option<&str>, only_body: bool) -> Result<()> {
     let admin = session.admin().await?;
     for queue in queues(session, queue).await? {
-        let Some(letter) = admin.dead(&queue).with_ids([id]).page(0, 1).await?.pop() else {
-            continue;
-        };
+        let mut page = admin.dead(&queue).with_ids([id]).page(0, 1).await?;
+        if page.is_empty() {
+            page = admin.dead(&queue).with_keys([id]).page(0, 1).await?;
+        }
+        let Some(letter) = page.pop() else { continue };
         let found = Found { queue: &queue, message: admin.describe(&letter) };
         return match (only_body, session.json) {
             (true, _) => output::content(messages::body(&found.message)),

@@ -105,7 +105,9 @@ impl Import {
         } else {
             lines(Input::open(Some(&self.path))?)
         };
-        let (bus, mut entries) = (session.creating_bus().await?, entries.peekable());
+        // A letter may have died of its size, or come from a bus with a higher limit.
+        let bus = &session.creating_bus().await?.clone().max_body_bytes(LINE_BYTES);
+        let mut entries = entries.peekable();
         let (mut imported, mut bad, mut stored) = (0, 0, Ok(()));
         while stored.is_ok()
             && let Some((place, first)) = entries.next()
@@ -215,14 +217,8 @@ fn folders(path: &Path) -> Result<Box<dyn Iterator<Item = Entry>>> {
 fn read_folder(folder: &Path) -> Result<(String, Envelope)> {
     let poison = PoisonToDirectory::read(folder)?;
     let (mut letter, at) = (poison.envelope, postrider::UnixMillis::now());
-    let (worker, host) = ("postrider dead import".into(), "unknown".into());
-    letter.history.get_or_insert_default().failure = Some(Failure {
-        reason: poison.reason,
-        error: poison.cause,
-        handler: None,
-        worker,
-        host,
-        at,
-    });
+    let mut failure = Failure::new(poison.reason, poison.cause, at);
+    (failure.worker, failure.host) = ("postrider dead import".into(), "unknown".into());
+    letter.history.get_or_insert_default().failure = Some(failure);
     Ok((poison.queue, letter))
 }

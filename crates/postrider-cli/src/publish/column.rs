@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use jiff::civil;
-use postrider::{Cell, ColumnKind, ColumnValue, Uuid};
+use postrider::transport::{Cell, ColumnKind};
+use postrider::{ColumnValue, Uuid};
 use serde_json::Value;
 
 #[derive(Clone)]

@@ -1,7 +1,8 @@
 //! Makes a message of a line.
 
-use postrider::codec::Codecs;
-use postrider::{Cell, DecodeError, Description, Envelope, Message, RawMessage, Text};
+use postrider::__private::{Codecs, Description};
+use postrider::transport::Cell;
+use postrider::{DecodeError, Envelope, Message, RawMessage, Text};
 use serde::de::IgnoredAny;
 
 use super::column::Column;

@@ -40,7 +40,7 @@ pub struct Publish {
     #[arg(long, short)]
     file: Option<PathBuf>,
     /// The messages' name. Without one, they go to their queue's only type.
-    #[arg(long = "type", value_name = "NAME")]
+    #[arg(long, visible_alias = "type")]
     name: Option<String>,
     /// A header for each message; give it again for more
     #[arg(long, short = 'H', value_name = "NAME=VALUE", value_parser = pair)]

@@ -16,7 +16,7 @@ pub struct Tally {
     failed: Vec<Span>,
     /// The lines that may or may not have been published.
     unknown: Vec<Span>,
-    /// If it stopped early: the line from which on nothing was sent.
+    /// If it stopped early: the line from which on nothing was published.
     stopped_at: Option<u64>,
     error: Option<String>,
     #[serde(skip)]
@@ -51,6 +51,10 @@ impl Tally {
         }
         self.next = numbers.last().map_or(self.next, |last| last + 1);
         if let Some((index, error)) = failures.first() {
+            // Going on must take in the failed lines at the end.
+            if let Some([first, _]) = self.failed.pop_if(|[_, last]| *last + 1 == self.next) {
+                self.next = first;
+            }
             self.stop(format!("line {}: {error}", numbers[*index]));
         }
     }
@@ -106,10 +110,14 @@ impl fmt::Display for Tally {
             }
         }
         match self.stopped_at {
-            Some(number) => write!(
-                f,
-                ". Nothing from line {number} on was sent; `--from-line {number}` goes on there."
-            ),
+            Some(number) => {
+                let is_whole = self.failed.is_empty() && self.unknown.is_empty();
+                let but = if is_whole { "" } else { ", and leaves out the lines named here" };
+                write!(
+                    f,
+                    ". Nothing from line {number} on was published; `--from-line {number}` goes on there{but}."
+                )
+            }
             None => f.write_str("."),
         }
     }

@@ -1,4 +1,4 @@
-use postrider::{PoisonToDirectory, RawMessage};
+use postrider::{Consumer, Message, Outcome, PoisonToDirectory, RawMessage};
 use postrider_conformance::{Fixture, Job, eventually, job, recorder};
 
 use crate::command::{command, feed, json, run};
@@ -102,4 +102,51 @@ pub async fn editing(fx: Fixture) {
     );
     replay(&body).await.failed(4, "no dead letter matches");
     run(&fx, &["dead", "show", id]).await.failed(4, "no dead letter has");
+}
+
+fn rejecter<M: Message>() -> Consumer<M> {
+    Consumer::new().concurrency(1).handle("bill", |_: M| async { Outcome::reject("no stock") })
+}
+
+pub async fn namesakes(fx: Fixture) {
+    for id in 0..2 {
+        fx.bus.publish(&job(id)).message_id("same").await.unwrap();
+    }
+    let worker = fx.start(rejecter::<Job>()).await;
+    let key = fx.bus.admin().describe(&fx.dead_letters("jobs", 2).await[1]).key;
+    fx.finish(worker, "jobs", 2).await;
+    let replay = async |how, whose| run(&fx, &["dead", "replay", how, whose, "--body", "{}"]).await;
+    replay("--id", "same").await.failed(2, &format!("`--queue jobs --key {key}`"));
+    assert_eq!(run(&fx, &["dead", "show", &key, "--body"]).await.out, r#"{"id":1}"#);
+    assert_eq!(replay("--key", &key).await.out, "1 dead letter replayed.\n");
+    assert_eq!(fx.dead_letters("jobs", 1).await[0].body, r#"{"id":0}"#);
+}
+
+pub async fn error_queue(fx: Fixture) {
+    #[derive(Message, Debug, PartialEq)]
+    #[message(easynetq = "Shop.Restock, Shop")]
+    struct Restock {
+        item_id: u32,
+    }
+    const ERRORS: &str = "EasyNetQ_Default_Error_Queue";
+
+    let theirs = fx.on(&format!("{}&dead_letters=easynetq", fx.url)).await;
+    let worker = theirs.start(rejecter::<Restock>()).await;
+    fx.bus.publish_all(&[1, 2, 3].map(|item_id| Restock { item_id })).await.unwrap();
+    fx.dead_letters(ERRORS, 3).await;
+    worker.shutdown().await.unwrap();
+
+    let group = json(&fx, &["dead", "list", ERRORS]).await[0].take();
+    assert_eq!((&group["pattern"], &group["count"]), (&"no stock".into(), &3.into()));
+    let letter = json(&fx, &["dead", "list", ERRORS, "--messages"]).await[1].take();
+    assert_eq!(letter["body"], r#"{"ItemId":2}"#);
+    let (consumer, seen) = recorder::<Restock>();
+    let _worker = theirs.start(consumer.concurrency(1)).await;
+    let id = letter["id"].as_str().unwrap();
+    json(&fx, &["dead", "replay", ERRORS, "--id", id, "--body", r#"{"ItemId":20}"#]).await;
+    assert_eq!(seen.next().await, Restock { item_id: 20 });
+    let rest =
+        json(&fx, &["dead", "replay", ERRORS, "--group", group["id"].as_str().unwrap()]).await;
+    assert_eq!(rest["replayed"], 2);
+    assert_eq!(seen.take(2).await, [1, 3].map(|item_id| Restock { item_id }));
 }

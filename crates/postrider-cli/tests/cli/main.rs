@@ -47,6 +47,8 @@ fn main() -> ExitCode {
         .case(&sqlite, "a_queue_is_followed", status::tail_of_a_queue)
         .case(&sqlite, "a_poison_folder_is_imported", dead::poison_folder)
         .case(&sqlite, "one_letter_is_shown_edited_and_replayed", dead::editing)
+        .case(&sqlite, "a_new_body_goes_to_one_of_the_letters_with_an_id", dead::namesakes)
+        .case(&server("amqp"), "easynetqs_error_queue_is_listed_and_replayed", dead::error_queue)
         .case(&sqlite, "reading_creates_nothing", guards::reading_creates_nothing)
         .case(
             &sqlite,

@@ -60,12 +60,7 @@ pub async fn with_options(fx: Fixture) {
 
     let lost = run(&fx, &[&options[..], &["sms.eu"]].concat()).await;
     lost.failed(1, "line 1: no queue is bound");
-    assert!(
-        lost.out.starts_with(
-            "Published 0 messages. Not published: lines 1 to 2048. Nothing from line 2049 on"
-        ),
-        "{lost:?}"
-    );
+    assert!(lost.out.starts_with("Published 0 messages. Nothing from line 1 on"), "{lost:?}");
     assert_eq!(publish(&fx, "later", &["--delay", "1h"], b"1").await.out, "Published 1 message.\n");
     let later = fx.counts("later").await;
     assert_eq!((later.ready, later.delayed.unwrap_or(1)), (0, 1));
@@ -93,7 +88,7 @@ pub async fn bad_lines(fx: Fixture) {
     stopped.failed(1, "line 4: it is not JSON");
     assert_eq!(
         stopped.out,
-        "Published 2 messages: lines 1 to 3. Nothing from line 4 on was sent; `--from-line 4` goes on there.\n"
+        "Published 2 messages: lines 1 to 3. Nothing from line 4 on was published; `--from-line 4` goes on there.\n"
     );
     publish(&fx, "a", &["--from-line", "5"], &input).await.failed(1, "line 6: it is not UTF-8");
     assert_eq!(bodies(&fx, "a").await, ["1", "2", "3"]);

@@ -48,7 +48,8 @@ impl Shop {
             tenant: "acme".into(),
         };
         fx.bus.publish_all(&Vec::from_iter((0..count).map(order))).await.unwrap();
-        eventually("the dead letters", async || fx.counts("billing").await.dead == count).await;
+        eventually("the dead letters", async || fx.counts("billing").await.dead == Some(count))
+            .await;
         Self { worker, billed, bank_is_up }
     }
 

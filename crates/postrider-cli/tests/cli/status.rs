@@ -21,7 +21,7 @@ pub async fn steering(fx: Fixture) {
         ["name", "ready", "dead", "paused"].map(|key| &row[key]),
         [&json!("jobs"), &json!(3), &json!(0), &json!(true)]
     );
-    let is_known = fx.counts("jobs").await.delayed.is_some();
+    let is_known = fx.bus.transport().capabilities().quiet_browsing;
     assert_eq!(row["delayed"], if is_known { json!(0) } else { Value::Null });
     assert_eq!(run(&fx, &["queues"]).await.out.contains("unknown"), !is_known);
     assert_eq!(
@@ -33,7 +33,7 @@ pub async fn steering(fx: Fixture) {
 
     run(&fx, &["purge", "jobs"])
         .await
-        .failed(2, "Delete the 3 ready messages of jobs? There is no terminal");
+        .failed(2, "Delete all ready messages of jobs (now: 3)? There is no terminal");
     assert_eq!(json(&fx, &["purge", "jobs", "--yes"]).await["purged"], 3);
     json(&fx, &["resume", "jobs"]).await;
     eventually("the end of the pause", async || {

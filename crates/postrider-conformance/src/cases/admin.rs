@@ -43,11 +43,9 @@ async fn a_queue_is_listed_with_what_it_holds(fx: Fixture) {
     let names: Vec<_> = queues.items.iter().map(|queue| &*queue.name).collect();
     assert_eq!(names, ["jobs", "no}worker%7D"][..if queues.gap.is_some() { 1 } else { 2 }]);
     let QueueInfo { counts, paused, .. } = queues.items[0];
-    assert_eq!(
-        (counts.delayed.unwrap_or(2), counts.running.unwrap_or(1), counts.dead, paused),
-        (2, 1, 1, false)
-    );
+    assert_eq!((counts.running.unwrap_or(1), counts.dead, paused), (1, Some(1), false));
     if fx.bus.transport().capabilities().quiet_browsing {
+        assert_eq!((counts.delayed, counts.running), (Some(2), Some(1)));
         let first = admin.browse("jobs", MessageState::Ready, 0, 1).await.unwrap().remove(0);
         assert_eq!(counts.oldest, Some(first.enqueued_at));
     }
@@ -132,12 +130,15 @@ async fn a_purge_deletes_one_state_of_one_queue(fx: Fixture) {
 
     assert_eq!(admin.purge("jobs", MessageState::Ready).await.unwrap(), 9001);
     let left = fx.counts("jobs").await;
-    assert_eq!((left.ready, left.delayed.unwrap_or(3), left.dead), (0, 3, 2));
+    assert_eq!((left.ready, left.delayed.unwrap_or(3), left.dead), (0, 3, Some(2)));
     assert_eq!(admin.purge("jobs", MessageState::Dead).await.unwrap(), 2);
     let delayed = admin.purge("jobs", MessageState::Delayed).await.map_err(|error| error.kind());
     assert_eq!(delayed, left.delayed.ok_or(ErrorKind::Unsupported));
     let left = fx.counts("jobs").await;
-    assert_eq!((left.delayed.unwrap_or(0), left.dead, fx.counts("other").await.ready), (0, 0, 1));
+    assert_eq!(
+        (left.delayed.unwrap_or(0), left.dead, fx.counts("other").await.ready),
+        (0, Some(0), 1)
+    );
     assert_eq!(admin.purge("mistyped", MessageState::Ready).await.unwrap(), 0);
 }
 
@@ -241,7 +242,7 @@ async fn a_deleted_queue_leaves_nothing(fx: Fixture) {
     admin.delete_queue("old").await.unwrap();
     assert_eq!(listed(&fx).await, []);
     let left = admin.queue("old").await.unwrap();
-    assert_eq!((left.counts.ready, left.counts.dead, left.paused), (0, 0, false));
+    assert_eq!((left.counts.ready, left.counts.dead, left.paused), (0, Some(0), false));
     assert_eq!(fx.bus.publish(&event("b")).await.unwrap_err().kind(), ErrorKind::Unroutable);
 }
 

@@ -27,7 +27,7 @@ async fn a_message_that_ends_the_process_is_quarantined_alone(fx: Fixture) {
             finished.extend(
                 seen.rest().into_iter().filter(|event| matches!(event, Event::Finished(_))),
             );
-            finished.len() == 12 && fx.counts("jobs").await.dead > 0
+            finished.len() == 12 && fx.counts("jobs").await.dead > Some(0)
         });
         tokio::select! {
             _ = process.wait() => crashes += 1,

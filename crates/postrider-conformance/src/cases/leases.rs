@@ -125,7 +125,7 @@ async fn a_stale_workers_late_result_changes_nothing(fx: Fixture) {
     stale.shutdown().await.unwrap();
     let counts = fx.counts("jobs").await;
     assert_eq!(
-        (counts.ready, counts.delayed, counts.running, counts.dead),
+        (counts.ready, counts.delayed, counts.running, counts.dead.unwrap()),
         (0, Some(0), Some(3), 0)
     );
     on_time.cancel();

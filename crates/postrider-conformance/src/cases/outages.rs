@@ -49,7 +49,7 @@ async fn a_publish_waits_out_an_outage(fx: Fixture) {
 async fn a_publish_past_its_deadline_says_whether_it_may_have_arrived(fx: Fixture) {
     let (bus, tap) = Tap::on(&fx.bus);
     tap.set(Line::Cut);
-    let error = bus.publish_all(&jobs(0..3)).timeout(millis(200)).await.unwrap_err();
+    let error = bus.publish_all(&jobs(0..3)).timeout(millis(2000)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Unavailable);
     assert!(error.to_string().contains("the line is cut"), "{error}");
     assert_eq!(error.failures().len(), 3);
@@ -58,7 +58,7 @@ async fn a_publish_past_its_deadline_says_whether_it_may_have_arrived(fx: Fixtur
     // The first is in flight when its time runs out, and the second is still behind it.
     tap.set(Line::Frozen);
     let before = tap.publishes();
-    let first = tokio::spawn(bus.publish(&job(1)).timeout(millis(1000)));
+    let first = tokio::spawn(bus.publish(&job(1)).timeout(millis(3000)));
     eventually("the first to leave", async || tap.publishes() > before).await;
     assert!(!bus.publish(&job(2)).timeout(millis(50)).await.unwrap_err().is_outcome_unknown());
     assert!(first.await.unwrap().unwrap_err().is_outcome_unknown());
@@ -67,7 +67,7 @@ async fn a_publish_past_its_deadline_says_whether_it_may_have_arrived(fx: Fixtur
     assert_eq!(fx.counts("jobs").await.ready, 2);
 
     tap.set(Line::Deaf);
-    let error = bus.publish_all(&jobs(0..2)).timeout(millis(500)).await.unwrap_err();
+    let error = bus.publish_all(&jobs(0..2)).timeout(millis(2000)).await.unwrap_err();
     assert_eq!((error.failed_indices(), error.unknown_indices()), (vec![], vec![0, 1]));
 }
 

@@ -14,6 +14,9 @@ cases! {
     racing_replays_make_one_copy_each,
     an_interrupted_replay_loses_nothing,
     a_replay_starts_the_expiration_anew,
+    a_key_picks_one_of_the_letters_with_an_id,
+    a_letter_that_another_reads_is_not_counted_as_gone,
+    a_letter_past_the_limits_blocks_no_replay,
 }
 
 fn ids(letters: &[Envelope]) -> Vec<u32> {
@@ -71,7 +74,7 @@ async fn many_dead_letters_keep_their_order_through_every_look(fx: Fixture) {
         let page = ids(&dead.page(skip as usize, limit as usize).await.unwrap());
         assert!(page.iter().copied().eq(skip..(skip + limit).min(2500)), "after {skip}: {page:?}");
     }
-    assert_eq!(fx.counts("jobs").await.dead, 2500);
+    assert_eq!(fx.counts("jobs").await.dead, Some(2500));
 }
 
 async fn an_edited_letter_goes_to_its_own_queue_alone(fx: Fixture) {
@@ -118,7 +121,7 @@ async fn racing_replays_make_one_copy_each(fx: Fixture) {
     let (one, other) = (fx.bus.admin().dead("jobs"), fx.second_bus().await.admin().dead("jobs"));
     let (one, other) = join(one.replay(), other.replay()).await;
     let counts = fx.counts("jobs").await;
-    assert_eq!((one.unwrap() + other.unwrap(), counts.ready, counts.dead), (1200, 1200, 0));
+    assert_eq!((one.unwrap() + other.unwrap(), counts.ready, counts.dead), (1200, 1200, Some(0)));
 }
 
 async fn an_interrupted_replay_loses_nothing(fx: Fixture) {
@@ -156,4 +159,30 @@ async fn a_replay_starts_the_expiration_anew(fx: Fixture) {
     assert_eq!(fx.bus.admin().dead("jobs").replay().await.unwrap(), 1);
     assert_eq!(seen.next().await, (7, 1));
     fx.finish(worker, "jobs", 0).await;
+}
+
+async fn a_key_picks_one_of_the_letters_with_an_id(fx: Fixture) {
+    for id in 0..3 {
+        fx.bus.publish(&Job { id }).message_id("same").await.unwrap();
+    }
+    let (_worker, admin) = (fx.start(rejecter()).await, fx.bus.admin());
+    let key = admin.describe(&fx.dead_letters("jobs", 3).await[1]).key;
+    assert_eq!(admin.dead("jobs").with_keys([key]).delete().await.unwrap(), 1);
+    assert_eq!(ids(&admin.dead("jobs").with_ids(["same"]).page(0, 9).await.unwrap()), [0, 2]);
+}
+
+async fn a_letter_that_another_reads_is_not_counted_as_gone(fx: Fixture) {
+    bury(&fx, 3).await;
+    let other = fx.second_bus().await;
+    let mut cursor = other.transport().admin().unwrap().dead_letters("jobs").await.unwrap();
+    assert_eq!(cursor.next().await.unwrap().len(), 3);
+    assert!(matches!(fx.counts("jobs").await.dead, None | Some(3)));
+    cursor.close().await.unwrap();
+    assert_eq!(fx.counts("jobs").await.dead, Some(3));
+}
+
+async fn a_letter_past_the_limits_blocks_no_replay(fx: Fixture) {
+    bury(&fx, 3).await;
+    let dead = fx.bus.clone().max_body_bytes(1).admin().dead("jobs");
+    assert_eq!(dead.replay_edited(|_| {}).await.unwrap(), 3);
 }

@@ -333,7 +333,7 @@ async fn refusals(fx: Fixture) {
         results.iter().enumerate().filter_map(|(id, result)| Some((id, result.as_ref().err()?)));
     let errors: Vec<_> =
         errors.map(|(id, error)| (id, error.kind(), error.is_outcome_unknown())).collect();
-    assert_eq!(errors, [(30, ErrorKind::Refused, false), (60, ErrorKind::Denied, false)]);
+    assert_eq!(errors, [(30, ErrorKind::Refused, true), (60, ErrorKind::Denied, false)]);
     assert_eq!(fx.counts("jobs").await.ready, 88);
 }
 

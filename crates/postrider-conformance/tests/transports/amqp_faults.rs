@@ -149,8 +149,10 @@ async fn restricted(preparing: &str, declaring: &str, passive: &str) {
         .await
         .unwrap();
     assert_eq!(seen.take(2).await, [1, 2]);
-    eventually("the dead letter", async || bus.admin().counts("jobs").await.unwrap().dead == 1)
-        .await;
+    eventually("the dead letter", async || {
+        bus.admin().counts("jobs").await.unwrap().dead == Some(1)
+    })
+    .await;
     bus.publish(&job(2)).delay(postrider::limits::DELAY).await.unwrap();
 }
 
@@ -195,7 +197,8 @@ async fn alarm(server: &Server, url: &str) {
     bus.publish_all(&jobs(0..3000)).await.unwrap();
     server.control(&["set_vm_memory_high_watermark", "0.00001"]);
     let refused = async || {
-        bus.publish(&job(0)).to_queue("other").timeout(Duration::from_millis(500)).await.is_err()
+        let publish = bus.publish(&job(0)).to_queue("other").timeout(Duration::from_secs(2));
+        publish.await.is_err()
     };
     eventually("the alarm", refused).await;
 

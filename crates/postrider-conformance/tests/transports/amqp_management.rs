@@ -57,7 +57,7 @@ async fn management(_: Fixture) {
         assert_eq!(queues.gap, None);
         let rows = queues.items.iter().map(|queue| {
             let counts = queue.counts;
-            (&*queue.name, counts.ready, counts.running, counts.delayed, counts.dead)
+            (&*queue.name, counts.ready, counts.running, counts.delayed, counts.dead.unwrap())
         });
         rows.eq([("jobs", 0, Some(2), None, 1), ("unread", 3, Some(0), None, 0)])
     })

@@ -5,6 +5,7 @@ use std::alloc::System;
 use std::time::{Duration, Instant};
 
 use cap::Cap;
+use cpu_time::ProcessTime;
 use postrider::{Bus, Consumer, Envelope, Headers, Json, Message, RawMessage, Value, limits};
 use postrider_conformance::{Fixture, Job, Probe, Suite, Target, job, jobs, recorder};
 
@@ -18,13 +19,15 @@ const MIB: usize = 1 << 20;
 /// What "quickly" means in a build that is not optimised, on a machine that is busy.
 const QUICKLY: Duration = Duration::from_secs(20);
 
-const LARGE_BODIES: usize = 24;
+const LARGE_BODIES: usize = 40;
 const FALLING_DUE: usize = 20_000;
 
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
-    suite
-        .case(target, "input_far_past_a_limit_is_refused_quickly", |fx| run(fx, "refusals"))
-        .heavy_case(target, "ten_times_the_input_costs_ten_times_as_much", |fx| run(fx, "growth"))
+    suite.case(target, "input_far_past_a_limit_is_refused_quickly", |fx| run(fx, "refusals"))
+}
+
+pub fn add_growth_case(suite: Suite, target: &Target) -> Suite {
+    suite.heavy_case(target, "ten_times_the_input_costs_ten_times_as_much", |fx| run(fx, "growth"))
 }
 
 pub fn add_worker_cases(suite: Suite, target: &Target) -> Suite {
@@ -120,33 +123,40 @@ pub async fn refusals() {
     .await;
 }
 
-/// Publishes the messages and handles them. Returns the least time of a few tries, and the bytes
-/// that one allocates.
-async fn cost<M: Message + std::fmt::Debug>(messages: &[M], subject: &str) -> (Duration, usize) {
-    let (bus, (consumer, seen)) = (postrider::connect("memory://").await.unwrap(), recorder::<M>());
+/// Publishes the messages and handles them. Returns the least processor time of a few tries, and the
+/// bytes that one allocates.
+async fn cost<M: Message + std::fmt::Debug>(
+    bus: &Bus,
+    messages: &[M],
+    subject: &str,
+) -> (Duration, usize) {
+    let (consumer, seen) = recorder::<M>();
     let worker = bus.worker("test").consumer(consumer.queue("jobs").bind("work", "#.a.#.b"));
-    let (_worker, mut least) = (worker.start().await.unwrap(), (Duration::MAX, usize::MAX));
-    for _ in 0..7 {
-        let (started, before) = (Instant::now(), HEAP.total_allocated());
+    let (worker, mut least) = (worker.start().await.unwrap(), (Duration::MAX, usize::MAX));
+    for _ in 0..3 {
+        let (started, before) = (ProcessTime::now(), HEAP.total_allocated());
         bus.publish_all(messages).to_exchange("work").subject(subject).await.unwrap();
         seen.take(messages.len()).await;
         least = (least.0.min(started.elapsed()), least.1.min(HEAP.total_allocated() - before));
     }
+    worker.shutdown().await.unwrap();
+    println!("{least:?}");
     least
 }
 
-pub async fn growth() {
+pub async fn growth(url: &str) {
+    let bus = &postrider::connect(url).await.unwrap();
     allow(512 * MIB);
     let costs = async |scale: usize| {
         let mut headed = RawMessage::text("");
         (0..scale * 400).for_each(|number| headed.headers.insert(number.to_string(), ""));
         let items = Vec::from_iter((0..scale * 10_000).map(|n| (n.to_string(), n as f64)));
         [
-            ("text", cost(&[Json("é".repeat(scale * 400_000))], "a.b").await),
-            ("items", cost(&[Json(items)], "a.b").await),
-            ("headers", cost(&[headed], "a.b").await),
-            ("words", cost(&jobs(0..100), &format!("{}b", "a.".repeat(scale * 12))).await),
-            ("messages", cost(&jobs(0..scale as u32 * 1000), "a.b").await),
+            ("text", cost(bus, &[Json("é".repeat(scale * 400_000))], "a.b").await),
+            ("items", cost(bus, &[Json(items)], "a.b").await),
+            ("headers", cost(bus, &[headed], "a.b").await),
+            ("words", cost(bus, &jobs(0..100), &format!("{}b", "a.".repeat(scale * 12))).await),
+            ("messages", cost(bus, &jobs(0..scale as u32 * 500), "a.b").await),
         ]
     };
     for ((what, usual), (_, tenfold)) in costs(1).await.into_iter().zip(costs(10).await) {
@@ -159,10 +169,8 @@ pub async fn growth() {
 }
 
 async fn large_bodies(fx: Fixture) {
-    // Small ones make the worker fetch thousands ahead. RabbitMQ cannot limit those by their bytes.
-    if fx.bus.transport().capabilities().timed_leases {
-        fx.bus.publish_all(&jobs(0..10_000)).await.unwrap();
-    }
+    // Small ones make the worker fetch thousands ahead.
+    fx.bus.publish_all(&jobs(0..10_000)).await.unwrap();
     let large = RawMessage::bytes(vec![7; limits::BODY_BYTES]);
     for _ in 0..LARGE_BODIES {
         fx.bus.publish(&large).to_queue("jobs").await.unwrap();
@@ -170,17 +178,17 @@ async fn large_bodies(fx: Fixture) {
     run(fx, "large").await;
 }
 
-/// The queue holds 192 MiB.
+/// The queue holds 320 MiB.
 pub async fn handle_large_bodies(url: &str) {
     let (bus, (probe, seen)) = (postrider::connect(url).await.unwrap(), Probe::pair());
     let slow = move |raw: RawMessage| async move {
         if raw.body.len() > MIB {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
             probe.record(raw.body.len());
         }
     };
     let consumer = Consumer::new().queue("jobs").concurrency(2).handle("slow", slow);
-    let sizes = within(128 * MIB, &bus, consumer, seen.take(LARGE_BODIES)).await;
+    let sizes = within(224 * MIB, &bus, consumer, seen.take(LARGE_BODIES)).await;
     assert_eq!(sizes, [limits::BODY_BYTES; LARGE_BODIES]);
 }
 

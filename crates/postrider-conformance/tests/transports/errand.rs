@@ -3,10 +3,10 @@
 use std::process::Stdio;
 
 use postrider_conformance::soon;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, ChildStdout, Command};
 
-use crate::{bounds, hosts, secrets, sql};
+use crate::{bounds, hosts, secrets, sql, sqlite};
 
 /// It holds the errand's name and its URL.
 pub const VARIABLE: &str = "POSTRIDER_CONFORMANCE_ERRAND";
@@ -37,7 +37,8 @@ impl Errand {
     /// Waits for it to succeed, and returns the rest of what it printed.
     pub async fn finish(mut self) -> String {
         let mut rest = String::new();
-        soon("the errand", self.output.read_to_string(&mut rest)).await.unwrap();
+        // It may take long, as long as it has something to say meanwhile.
+        while soon("the errand", self.output.read_line(&mut rest)).await.unwrap() > 0 {}
         assert!(self.child.wait().await.unwrap().success(), "the errand failed");
         rest
     }
@@ -60,7 +61,8 @@ pub async fn perform(errand: &str) {
         ("skewed", url) => hosts::work_by_a_wrong_clock(url).await,
         ("tell", url) => secrets::tell_all(url).await,
         ("refusals", _) => bounds::refusals().await,
-        ("growth", _) => bounds::growth().await,
+        ("growth", url) => bounds::growth(url).await,
+        ("fill", url) => sqlite::fill(url).await,
         ("large", url) => bounds::handle_large_bodies(url).await,
         ("due", url) => bounds::handle_what_falls_due(url).await,
         (unknown, _) => panic!("there is no errand {unknown:?}"),

@@ -65,7 +65,8 @@ fn main() -> ExitCode {
         suite = suite.catches(&memory, defect).catches(&sqlite, defect);
     }
     for target in [memory, sqlite, amqp, redis, postgres, mysql] {
-        suite = topics::add_case(manual::add_case(suite, &target), &target).target(target);
+        suite = bounds::add_growth_case(manual::add_case(suite, &target), &target);
+        suite = topics::add_case(suite, &target).target(target);
     }
     suite.run()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use postrider::transport::Address;
-use postrider::{Consumer, Delivery, Outcome};
+use postrider::{Consumer, Delivery, Envelope, Outcome};
 use postrider_conformance::{
     Fixture, Job, Probe, Suite, Target, eventually, job, jobs, recorder, soon,
 };
@@ -19,6 +19,7 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "results_from_before_a_cut_change_nothing", |fx| late(fx, Line::Cut))
         .case(target, "results_from_before_a_freeze_change_nothing", |fx| late(fx, Line::Frozen))
         .case(target, "a_publish_whose_answer_is_lost_has_an_unknown_outcome", lost_answer)
+        .case(target, "a_replay_that_is_cut_after_its_copy_loses_nothing", cut_replay)
 }
 
 /// A proxy in front of the URL's server, and the URL that leads through it with no TLS.
@@ -108,4 +109,23 @@ async fn lost_answer(fx: Fixture) {
     let error = doomed.timeout(Duration::from_secs(4)).await.unwrap_err();
     assert!(error.is_outcome_unknown(), "{error}");
     eventually("both", async || fx.counts("jobs").await.ready == 2).await;
+}
+
+async fn cut_replay(fx: Fixture) {
+    let ((proxy, distant), (consumer, seen)) = (through_proxy(&fx).await, recorder::<Job>());
+    fx.publish(job(0)).await;
+    let reject = |_: Job| async { Outcome::reject("no") };
+    let worker = fx.start(Consumer::new().handle("reject", reject)).await;
+    fx.dead_letters("jobs", 1).await;
+    fx.finish(worker, "jobs", 1).await;
+
+    proxy.cut_after("the copy's last words");
+    let mark = |letter: &mut Envelope| letter.headers.insert("mark", "the copy's last words");
+    let _ = distant.bus.admin().dead("jobs").replay_edited(mark).await.unwrap_err();
+    let _worker = fx.start(consumer).await;
+    eventually("the message", async || {
+        let _ = fx.bus.admin().dead("jobs").replay().await;
+        !seen.rest().is_empty()
+    })
+    .await;
 }

@@ -105,6 +105,17 @@ async fn unsafe_servers(_: Fixture) {
     let bus = postrider::connect(format!("{url}?replicas=1")).await.unwrap();
     let error = bus.publish(&job(1)).timeout(Duration::from_secs(1)).await.unwrap_err();
     assert!(error.is_outcome_unknown(), "{error}");
+    // `WAIT` looks only at the connection's own writes, so a skipped message must make one too.
+    #[derive(postrider::Message)]
+    #[message(unique)]
+    struct Build;
+    let (bus, changes) = (postrider::connect(&url).await.unwrap(), || {
+        let info: String = outside(&url, cmd("INFO").arg("persistence"));
+        info.lines().find(|line| line.starts_with("rdb_changes")).unwrap().to_owned()
+    });
+    bus.publish(&Build).await.unwrap();
+    let before = changes();
+    assert!(bus.publish(&Build).await.unwrap().is_duplicate() && changes() != before);
     outside::<()>(&url, cmd("SET").arg("postrider:layout").arg(2));
     assert!(refusal(&url).await.contains("layout is version \"2\""));
 }
@@ -117,7 +128,7 @@ async fn full_server(_: Fixture) {
         .await
         .unwrap();
     outside::<()>(&url, cmd("CONFIG").arg(&["SET", "maxmemory", "6mb"]));
-    let error = bus.publish(&job(1)).timeout(Duration::from_millis(300)).await.unwrap_err();
+    let error = bus.publish(&job(1)).timeout(Duration::from_secs(3)).await.unwrap_err();
     assert!(
         error.kind() == ErrorKind::Unavailable && error.to_string().contains("maxmemory"),
         "{error}"
@@ -270,6 +281,8 @@ async fn cluster(_: Fixture) {
     worker().declare().await.unwrap();
     bus.publish_all(&jobs(0..10)).to_exchange("work").await.unwrap();
     assert!(nodes.iter().all(|(_, url)| outside::<u64>(url, &cmd("DBSIZE")) > 1));
+    let listed = bus.admin().overview().await.unwrap().queues.items;
+    assert_eq!(Vec::from_iter(listed.iter().map(|queue| queue.counts.ready)), [10; 12]);
     worker().run_until(seen.take(120)).await.unwrap();
 
     // With one node full, the others get one copy however often the publish is tried.

@@ -69,7 +69,7 @@ pub async fn survive_two_faults(bus: &Bus, mut fault: impl FnMut(u32)) {
         handled.len() == (TASKS * EACH) as usize
     })
     .await;
-    assert_eq!(bus.admin().counts("jobs").await.unwrap().dead, 0);
+    assert_eq!(bus.admin().counts("jobs").await.unwrap().dead, Some(0));
     worker.shutdown().await.unwrap();
 }
 

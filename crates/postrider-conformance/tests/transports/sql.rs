@@ -368,15 +368,23 @@ macro_rules! with_pool {
             /// `refusal` is a trigger on the table `@` that fails as a full disk does.
             #[allow(dead_code, reason = "SQLite's triggers cannot choose their error")]
             pub async fn full_database(fx: Fixture, refusal: &str) {
-                let (url, pool, (consumer, seen)) = (with_own_tables(&fx), pool(&fx.url).await, recorder::<Job>());
+                let (url, pool) = (with_own_tables(&fx), pool(&fx.url).await);
                 let fx = fx.on(&url).await;
                 fx.bus.publish_all(&jobs(0..500)).await.unwrap();
                 run(&pool, &refusal.replace('@', &format!("{}_messages", fx.namespace))).await;
                 let error = fx.bus.publish(&job(500)).timeout(Duration::from_secs(2)).await.unwrap_err();
                 assert!(error.kind() == ErrorKind::Unavailable && error.to_string().contains("is full"), "{error}");
-                let worker = fx.start(consumer).await;
-                assert!(seen.sorted(500).await == jobs(0..500));
-                fx.finish(worker, "jobs", 0).await;
+                // There is no room for a retry or a dead letter, so those stay as they are.
+                let judge = |job: Job| async move {
+                    match job.id {
+                        10 => postrider::Outcome::Requeue,
+                        20 => postrider::Outcome::reject("no"),
+                        _ => postrider::Outcome::Ack,
+                    }
+                };
+                let worker = fx.start(postrider::Consumer::new().handle("judge", judge)).await;
+                eventually("the acks", async || worker.stats().acked == 498).await;
+                assert_eq!(fx.counts("jobs").await.running, Some(2));
             }
 
             /// On a pool of one connection, which the handler has while it publishes.

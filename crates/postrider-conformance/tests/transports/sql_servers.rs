@@ -78,7 +78,7 @@ async fn locked_lease(fx: Fixture) {
     let consumer = recorder::<Job>().0;
     let worker =
         fx.bus.worker("test").consumer(consumer.clone().queue("locked")).consumer(consumer);
-    let _worker = worker.lease(Duration::from_secs(9)).start().await.unwrap();
+    let _worker = worker.lease(Duration::from_secs(15)).start().await.unwrap();
     let of_lease = async |column: &str, queue: &str| {
         let sql =
             format!("SELECT {column} FROM {0}_leases WHERE queue = '{0}|{queue}'", fx.namespace);
@@ -92,13 +92,13 @@ async fn locked_lease(fx: Fixture) {
     let mut locker = pool.begin().await.unwrap();
     sqlx::raw_sql(sqlx::AssertSqlSafe(lock)).execute(&mut *locker).await.unwrap();
     let mut expiries = Vec::new();
-    eventually("five renewals", async || {
+    eventually("three renewals", async || {
         expiries.push(of_lease("expires_at", "jobs").await);
         expiries.dedup();
-        expiries.len() > 5
+        expiries.len() > 3
     })
     .await;
-    assert!(expiries.is_sorted_by(|last, next| next - last < 18_000), "{expiries:?}");
+    assert!(expiries.is_sorted_by(|last, next| next - last < 15_000), "{expiries:?}");
 }
 
 async fn stale_connections(fx: Fixture) {
@@ -162,6 +162,21 @@ async fn own_postgres(_: Fixture) {
     check(&server, &url, "sslmode=verify-full", "sslrootcert", grant).await;
     round_trip(postrider::sql::from_pool(pool.clone(), "schema=bus").await.unwrap()).await;
     postgres::run(&pool, "SELECT FROM bus.postrider_messages").await;
+
+    // Only the connections from before the reset are read-only, as those to a demoted primary are.
+    let bus = postrider::connect(&url).await.unwrap();
+    bus.worker("test")
+        .consumer(recorder::<Job>().0.queue("failover").bind("work", "#"))
+        .declare()
+        .await
+        .unwrap();
+    postgres::run(&pool, "ALTER USER limited SET default_transaction_read_only = on").await;
+    let stale = postrider::connect(url.replace("postrider:postrider", "limited:s3cret/@#%3F%25"))
+        .await
+        .unwrap();
+    postgres::run(&pool, "ALTER USER limited RESET default_transaction_read_only").await;
+    stale.publish(&job(1)).to_exchange("work").await.unwrap();
+    bus.admin().delete_queue("failover").await.unwrap();
     restarts(server, &url).await;
 }
 

@@ -5,6 +5,8 @@ use postrider_conformance::{Fixture, Suite, Target, job};
 use sqlx::{AssertSqlSafe, Connection, SqliteConnection};
 use tempfile::tempdir;
 
+use crate::errand::Errand;
+
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
     suite
         .case(target, "a_file_that_cannot_be_used_is_refused_with_the_cause", unusable_files)
@@ -13,6 +15,7 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "a_publish_waits_for_another_writer", locked_file)
         .case(target, "a_deleted_file_takes_no_more_publishes", deleted_file)
         .case(target, "a_process_stopped_at_the_turnstile_is_passed_by", jammed_turnstile)
+        .case(target, "a_file_that_cannot_grow_fails_publishes_and_loses_none", full_disk)
 }
 
 fn url(path: &Path) -> String {
@@ -113,4 +116,32 @@ async fn jammed_turnstile(_: Fixture) {
     let turnstile = std::fs::File::open(folder.path().join("bus.db-turn")).unwrap();
     turnstile.lock().unwrap();
     bus.publish(&job(1)).await.unwrap();
+}
+
+async fn full_disk(fx: Fixture) {
+    let folder = tempdir().unwrap();
+    let url = url(&folder.path().join("bus.db"));
+    let limited = ["sh", "-c", "trap '' XFSZ; ulimit -f 2048; exec \"$0\""];
+    let accepted: u64 =
+        Errand::start(&limited, "fill", &url).finish().await.trim().parse().unwrap();
+    let fx = fx.on(&url).await;
+    assert!(accepted > 0 && fx.counts("jobs").await.ready == accepted);
+    fx.publish(job(0)).await;
+}
+
+/// Prints how many messages were accepted before one failed.
+pub async fn fill(url: &str) {
+    let (bus, large) =
+        (postrider::connect(url).await.unwrap(), postrider::RawMessage::bytes(vec![7; 20_000]));
+    for accepted in 0.. {
+        let publish =
+            bus.publish(&large).to_queue("jobs").timeout(std::time::Duration::from_secs(5));
+        if let Err(error) = publish.await {
+            assert!(
+                error.kind() == ErrorKind::Unavailable && error.to_string().contains("disk"),
+                "{error}"
+            );
+            return println!("{accepted}");
+        }
+    }
 }

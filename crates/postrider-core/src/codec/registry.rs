@@ -6,6 +6,7 @@ use crate::envelope::JSON;
 use crate::{Error, ErrorKind, Properties, limits};
 
 /// The codecs and encodings that a bus knows: those that are built in, and the user's own.
+#[doc(hidden)]
 #[derive(Clone)]
 pub struct Codecs {
     codecs: Vec<(String, Arc<dyn Codec>)>,

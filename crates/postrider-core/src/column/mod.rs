@@ -60,8 +60,10 @@ pub struct Cell {
 )]
 pub trait ColumnValue: HeaderValue {
     /// Its type in the database.
+    #[doc(hidden)]
     const KIND: ColumnKind;
     /// What filters compare it with: the type itself, less any `Option`.
+    #[doc(hidden)]
     type Plain: ColumnValue;
 }
 

@@ -27,6 +27,7 @@ pub struct History {
 
 /// Why, when and where a message became a dead letter.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Failure {
     /// The kind of failure.
     pub reason: DeadReason,
@@ -59,14 +60,21 @@ pub enum DeadReason {
     Unhandled,
 }
 
+impl Failure {
+    /// One that names no handler, worker or host yet.
+    pub fn new(reason: DeadReason, error: String, at: UnixMillis) -> Self {
+        Self { reason, error, handler: None, worker: String::new(), host: String::new(), at }
+    }
+}
+
 impl fmt::Display for DeadReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Rejected => "rejected",
-            Self::Exhausted => "attempts used up",
+            Self::Exhausted => "exhausted",
             Self::Undecodable => "undecodable",
-            Self::Crashed => "crashed its worker",
-            Self::Unhandled => "no handler",
+            Self::Crashed => "crashed",
+            Self::Unhandled => "unhandled",
         })
     }
 }

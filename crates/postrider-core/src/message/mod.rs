@@ -22,27 +22,32 @@ use crate::{ColumnSpec, Convention, DecodeError, Destination, Envelope, Result, 
 )]
 pub trait Message: Sized + Send + 'static {
     /// What is known of the type without a value.
+    #[doc(hidden)]
     const DESCRIPTION: Description;
 
     /// The name that the message travels under.
     fn name() -> Text;
 
     /// Whether the type stands for any message, so that it handles those of every name.
+    #[doc(hidden)]
     fn is_untyped() -> bool {
         false
     }
 
     /// Whether a message that travels under `name` is one of this type.
+    #[doc(hidden)]
     fn has_name(name: &str) -> bool {
         Self::is_untyped() || Self::name() == name || Self::DESCRIPTION.is_also_called(name)
     }
 
     /// The type's dequeue columns.
+    #[doc(hidden)]
     fn column_specs() -> Vec<ColumnSpec> {
         Vec::new()
     }
 
     /// The queue or exchange that this value goes to.
+    #[doc(hidden)]
     fn destination(&self) -> Destination {
         match Self::DESCRIPTION.route {
             DefaultRoute::Queue(Some(name)) => Destination::Queue(Text::from_static(name)),
@@ -52,27 +57,31 @@ pub trait Message: Sized + Send + 'static {
     }
 
     /// The subject that this value is published with.
+    #[doc(hidden)]
     fn subject(&self) -> Result<Text> {
         Ok(Text::from_static(Self::DESCRIPTION.subject))
     }
 
     /// Writes the body, headers and properties into `envelope`, which has its name already.
+    #[doc(hidden)]
     fn encode_with(&self, envelope: &mut Envelope, codecs: &Codecs) -> Result<()>;
 
     /// Reads a value out of `envelope`.
+    #[doc(hidden)]
     fn decode_with(envelope: &Envelope, codecs: &Codecs) -> Result<Self, DecodeError>;
 
-    /// Like [`encode_with`](Self::encode_with), with the codecs that are built in.
+    /// Writes the body, headers and properties into `envelope`, with the codecs that are built in.
     fn encode(&self, envelope: &mut Envelope) -> Result<()> {
         self.encode_with(envelope, &Codecs::new())
     }
 
-    /// Like [`decode_with`](Self::decode_with), with the codecs that are built in.
+    /// Reads a value out of `envelope`, with the codecs that are built in.
     fn decode(envelope: &Envelope) -> Result<Self, DecodeError> {
         Self::decode_with(envelope, &Codecs::new())
     }
 
     /// Starts its fingerprint, if the type is unique.
+    #[doc(hidden)]
     fn fingerprinter(&self) -> Result<Option<Fingerprinter>> {
         Ok(None)
     }

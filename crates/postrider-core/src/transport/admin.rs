@@ -100,6 +100,7 @@ pub enum MessageState {
 
 /// How many messages a queue holds. What a server cannot tell is `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
 pub struct QueueCounts {
     /// Those that wait for a worker.
     pub ready: u64,
@@ -108,18 +109,23 @@ pub struct QueueCounts {
     /// Those that a worker holds.
     pub running: Option<u64>,
     /// Its dead letters.
-    pub dead: u64,
+    pub dead: Option<u64>,
     /// When the oldest message at the head of the queue was published. `None` also if none is ready.
     pub oldest: Option<UnixMillis>,
 }
 
 impl QueueCounts {
+    /// Those of a server that can tell them all.
+    pub fn exact([ready, delayed, running, dead]: [u64; 4], oldest: Option<UnixMillis>) -> Self {
+        Self { ready, delayed: Some(delayed), running: Some(running), dead: Some(dead), oldest }
+    }
+
     /// How many messages are in this state.
     pub fn of(&self, state: MessageState) -> Option<u64> {
         match state {
             MessageState::Ready => Some(self.ready),
             MessageState::Delayed => self.delayed,
-            MessageState::Dead => Some(self.dead),
+            MessageState::Dead => self.dead,
         }
     }
 }
@@ -139,6 +145,7 @@ pub struct Finding {
 /// How much a [`Finding`] matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Severity {
     /// All is well.
     Fine,

@@ -9,6 +9,12 @@ use super::{
 };
 use crate::{Envelope, Error, ErrorKind, Result, UnixMillis};
 
+/// How long the runtime waits for one call, before it takes the connection for dead.
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the address of each [`ReplyQueue`] starts with.
+pub const REPLY_PREFIX: &str = "postrider.reply.";
+
 /// Stores and moves envelopes. All policy, from retries to back-off, is the runtime's.
 ///
 /// A call tries once, making a connection if it needs one, and fails with

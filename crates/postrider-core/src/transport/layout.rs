@@ -22,6 +22,7 @@ impl Layout {
 
 /// The kinds of RabbitMQ's exchanges that route by subject.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ExchangeKind {
     /// By pattern.
     #[default]
@@ -33,7 +34,8 @@ pub enum ExchangeKind {
 }
 
 /// The value of a queue's argument, such as `x-max-length`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(untagged)]
 pub enum QueueArgument {
     /// Text.
     Text(String),

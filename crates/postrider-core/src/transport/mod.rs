@@ -8,6 +8,7 @@ mod layout;
 mod outage;
 mod router;
 mod server;
+mod throttle;
 mod types;
 
 pub use async_trait::async_trait;
@@ -17,13 +18,17 @@ pub use self::admin::{
     Admin, DeadCursor, Finding, MessageState, QueueCounts, RECORD_LIFETIME, Severity,
 };
 pub use self::background::{background, in_background};
-pub use self::contract::{ReplyQueue, Subscription, Transactions, Transport};
+pub use self::contract::{
+    CALL_TIMEOUT, REPLY_PREFIX, ReplyQueue, Subscription, Transactions, Transport,
+};
 pub use self::layout::{ExchangeKind, Layout, QueueArgument};
 pub use self::outage::Outage;
 pub use self::router::Router;
 pub use self::server::{Host, Server, TlsFiles};
+pub use self::throttle::Throttle;
 pub use self::types::{
     Action, Binding, Capabilities, Demand, Incoming, Lane, Outgoing, Published, QueueSpec,
     Settlement, Window,
 };
-pub use crate::column::{Comparison, Condition, Piece};
+pub use crate::column::{Cell, ColumnKind, ColumnSpec, Comparison, Condition, Piece};
+pub use crate::message::Fingerprint;

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -107,7 +108,7 @@ pub struct Outgoing {
     /// Whether a queue that is declared for it must order by priority.
     pub prioritized: bool,
     /// How what it needs is declared, if not in the transport's own way.
-    pub layout: Option<Box<Layout>>,
+    pub layout: Option<Arc<Layout>>,
     /// A queue skips it if a message that was published with this fingerprint is there, and has
     /// neither expired nor ever been received.
     pub unique: Option<Fingerprint>,

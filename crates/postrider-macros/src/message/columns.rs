@@ -40,15 +40,15 @@ pub fn of<'a>(model: &'a Model) -> impl Iterator<Item = (&'a Field<'a>, &'a Colu
 pub fn in_message_impl(model: &Model) -> (TokenStream, TokenStream) {
     let root = &model.root;
     let writes = of(model).map(|(Field { member, ty, .. }, Column { name, indexed })| {
-        quote!(__envelope.set_column(#root::Cell::new::<#ty>(#root::Text::from_static(#name), #indexed, &self.#member)?);)
+        quote!(__envelope.set_column(#root::__private::Cell::new::<#ty>(#root::Text::from_static(#name), #indexed, &self.#member)?);)
     });
     let specs = of(model).map(|(Field { ty, .. }, Column { name, indexed })| {
         let kind = quote!(<#ty as #root::ColumnValue>::KIND);
-        quote!(#root::ColumnSpec { name: #root::Text::from_static(#name), kind: #kind, indexed: #indexed })
+        quote!(#root::__private::ColumnSpec { name: #root::Text::from_static(#name), kind: #kind, indexed: #indexed })
     });
     let list = of(model).next().map(|_| {
         quote! {
-            fn column_specs() -> ::std::vec::Vec<#root::ColumnSpec> {
+            fn column_specs() -> ::std::vec::Vec<#root::__private::ColumnSpec> {
                 ::std::vec![#(#specs),*]
             }
         }

@@ -11,8 +11,6 @@ use super::template::Template;
 use crate::arguments::Arguments;
 use crate::mistakes::Mistakes;
 
-const RPC_EXCHANGE: &str = "easy_net_q_rpc";
-
 pub enum Convention {
     EasyNetQ(Box<EasyNetQ>),
     RabbitEx(Ident),
@@ -106,7 +104,7 @@ pub fn apply(model: &mut Model, has_name: bool, mistakes: &Mistakes) {
             .chain(for_subscribers)
             .for_each(|option| mistakes.at(option, "EasyNetQ routes a request by its type alone"));
         (model.queue, model.exchange, model.subject) =
-            (None, template(RPC_EXCHANGE), template(&name.value()));
+            (None, template(postrider_syntax::dotnet::RPC_EXCHANGE), template(&name.value()));
     } else if model.queue.is_some() {
         for_subscribers.for_each(|option| {
             mistakes.at(option, "with `queue` it is sent straight there, and has no subscribers")

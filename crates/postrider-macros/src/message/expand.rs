@@ -68,7 +68,7 @@ pub fn implementation(model: &Model) -> TokenStream {
 
             #[automatically_derived]
             impl #parameters #root::Message for #ident #arguments #conditions {
-                const DESCRIPTION: #root::Description = #description;
+                const DESCRIPTION: #root::__private::Description = #description;
 
                 fn name() -> #root::Text {
                     #name
@@ -81,7 +81,7 @@ pub fn implementation(model: &Model) -> TokenStream {
                 fn encode_with(
                     &self,
                     __envelope: &mut #root::Envelope,
-                    __codecs: &#root::codec::Codecs,
+                    __codecs: &#root::__private::Codecs,
                 ) -> #root::Result<()> {
                     #reserve
                     #(#writes)*
@@ -92,7 +92,7 @@ pub fn implementation(model: &Model) -> TokenStream {
 
                 fn decode_with(
                     __envelope: &#root::Envelope,
-                    __codecs: &#root::codec::Codecs,
+                    __codecs: &#root::__private::Codecs,
                 ) -> __Result<Self, #root::DecodeError> {
                     #decode
                 }
@@ -117,22 +117,22 @@ pub fn stand_in(model: &Model) -> TokenStream {
 
         #[automatically_derived]
         impl #parameters #root::Message for #ident #arguments #conditions {
-            const DESCRIPTION: #root::Description = #root::Description {
-                route: #root::DefaultRoute::Open,
-                ..#root::Description::DEFAULT
+            const DESCRIPTION: #root::__private::Description = #root::__private::Description {
+                route: #root::__private::DefaultRoute::Open,
+                ..#root::__private::Description::DEFAULT
             };
 
             fn name() -> #root::Text {
                 ::core::unreachable!()
             }
 
-            fn encode_with(&self, _: &mut #root::Envelope, _: &#root::codec::Codecs) -> #root::Result<()> {
+            fn encode_with(&self, _: &mut #root::Envelope, _: &#root::__private::Codecs) -> #root::Result<()> {
                 ::core::unreachable!()
             }
 
             fn decode_with(
                 _: &#root::Envelope,
-                _: &#root::codec::Codecs,
+                _: &#root::__private::Codecs,
             ) -> ::core::result::Result<Self, #root::DecodeError> {
                 ::core::unreachable!()
             }
@@ -197,9 +197,9 @@ fn description(model: &Model) -> TokenStream {
         |f: &Field| matches!(&f.binding, Binding::Property(name) if name == "Priority");
     let prioritized = model.fields.iter().any(is_priority);
     quote! {
-        #root::Description {
+        #root::__private::Description {
             aliases: &[#(#aliases),*],
-            route: #root::DefaultRoute::#route,
+            route: #root::__private::DefaultRoute::#route,
             subject: #subject,
             allow_unrouted: #allow_unrouted,
             prioritized: #prioritized,
@@ -369,24 +369,32 @@ fn read_field(model: &Model, field: &Field) -> TokenStream {
 }
 
 fn decode(model: &Model) -> TokenStream {
-    let module = convention::module(model).unwrap_or(quote!(__p));
-    if model.own_serde {
+    let (_, arguments, _) = model.input.generics.split_for_impl();
+    let (body, finish) = if model.own_serde {
         let members = model.bound_fields().map(|field| &field.member);
         let values = model.bound_fields().map(|field| read_field(model, field));
-        return quote! {
+        let finish = quote! {
             #[allow(unused_mut)]
-            let mut __message: Self = #module::read_body(__envelope, __codecs)?;
+            let mut __message = __body;
             #(__message.#members = #values;)*
             __Result::Ok(__message)
         };
-    }
-    let (_, arguments, _) = model.input.generics.split_for_impl();
-    let is_empty = model.body_fields().next().is_none() && !model.is_tuple();
-    let read = if is_empty { quote!(__p::read_empty_body) } else { quote!(#module::read_body) };
-    let members = model.fields.iter().map(|field| &field.member);
-    let values = model.fields.iter().map(|field| read_field(model, field));
+        (quote!(Self), finish)
+    } else {
+        let members = model.fields.iter().map(|field| &field.member);
+        let values = model.fields.iter().map(|field| read_field(model, field));
+        (quote!(__Read #arguments), quote!(__Result::Ok(Self { #(#members: #values),* })))
+    };
+    let is_empty = !model.own_serde && model.body_fields().next().is_none() && !model.is_tuple();
+    let read = match convention::module(model) {
+        _ if is_empty => quote!(__p::read_empty_body),
+        Some(module) => {
+            return quote!(#module::decode(__envelope, __codecs, |__body: #body| { #finish }));
+        }
+        None => quote!(__p::read_body),
+    };
     quote! {
-        let __body: __Read #arguments = #read(__envelope, __codecs)?;
-        __Result::Ok(Self { #(#members: #values),* })
+        let __body: #body = #read(__envelope, __codecs)?;
+        #finish
     }
 }

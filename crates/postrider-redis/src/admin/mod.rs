@@ -10,9 +10,9 @@ use postrider_core::transport::{
 use postrider_core::{Bytes, Envelope, Result, UnixMillis};
 use redis::{Cmd, FromRedisValue, cmd};
 
+use crate::bindings::Bindings;
 use crate::health;
 use crate::keys::{self, QueueKeys};
-use crate::publish::Bindings;
 use crate::scripts::{CHECK_IN, COUNTS, PAUSE, PURGE, Script, WAITING, WORKERS};
 use crate::transport::{RedisTransport, Shared};
 
@@ -52,13 +52,7 @@ impl Admin for RedisTransport {
         let times = heads
             .into_iter()
             .filter_map(|head| Envelope::enqueued_at_of(&keys::read_entry(head).1));
-        Ok(QueueCounts {
-            ready,
-            delayed: Some(delayed),
-            running: Some(running),
-            dead,
-            oldest: times.min(),
-        })
+        Ok(QueueCounts::exact([ready, delayed, running, dead], times.min()))
     }
 
     async fn bindings(&self) -> Result<Vec<(String, Binding)>> {

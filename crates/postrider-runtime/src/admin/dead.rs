@@ -1,12 +1,12 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 
-use postrider_core::transport::DeadCursor;
-use postrider_core::{Envelope, Result};
+use postrider_core::transport::{DeadCursor, Incoming};
+use postrider_core::{Envelope, Error, ErrorKind, Result};
 use serde::Serialize;
 
 use super::grouping::{Group, Kind};
-use super::message::{as_json, id_of};
+use super::message::{as_json, id_of, key_of};
 use super::{Admin, after};
 use crate::backoff::{CALL_TIMEOUT, within};
 use crate::publish::{check_contents, start_anew};
@@ -20,6 +20,7 @@ pub struct DeadLetters {
     admin: Admin,
     queue: String,
     ids: Option<HashSet<String>>,
+    keys: Option<HashSet<String>>,
     group: Option<String>,
     text: Option<String>,
     oldest: u64,
@@ -35,7 +36,7 @@ pub struct Groups {
     pub letters: u64,
 }
 
-enum Fate {
+enum Choice {
     Stays,
     /// It stays, and no further letter is wanted.
     Last,
@@ -45,12 +46,17 @@ enum Fate {
 
 impl DeadLetters {
     pub(super) fn new(admin: Admin, queue: String) -> Self {
-        Self { admin, queue, ids: None, group: None, text: None, oldest: u64::MAX }
+        Self { admin, queue, ids: None, keys: None, group: None, text: None, oldest: u64::MAX }
     }
 
-    /// Only those with one of these message ids.
+    /// Only those with one of these message ids. Several letters may have the same.
     pub fn with_ids(self, ids: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { ids: Some(ids.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Only one letter for each of these [keys](super::MessageInfo::key).
+    pub fn with_keys(self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { keys: Some(keys.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Only those in the group with this [id](Group::id).
@@ -86,7 +92,8 @@ impl DeadLetters {
         &self,
         mut visit: impl FnMut(Envelope) -> ControlFlow<()> + Send,
     ) -> Result<()> {
-        let judge = |letter| Ok(if visit(letter).is_break() { Fate::Last } else { Fate::Stays });
+        let judge =
+            |letter| Ok(if visit(letter).is_break() { Choice::Last } else { Choice::Stays });
         self.pass("read", judge).await.map(drop)
     }
 
@@ -107,35 +114,41 @@ impl DeadLetters {
     ///
     /// Each keeps its id, headers and route. Its attempts and its expiration start anew, though
     /// handlers that had succeeded are not run again. If this is interrupted, no letter is lost; on
-    /// RabbitMQ, some may be both ready and dead.
+    /// RabbitMQ, some may be both ready and dead. A letter that this build cannot read stays, and
+    /// fails the call once the others are done.
     pub async fn replay(&self) -> Result<u64> {
         self.pass("replayed", |letter| Ok(self.again(letter))).await
     }
 
     /// Like [`replay`](Self::replay), but `edit` changes each one first.
     pub async fn replay_edited(&self, mut edit: impl FnMut(&mut Envelope) + Send) -> Result<u64> {
-        let judge = |mut letter| {
+        let judge = |old: Envelope| {
+            let mut letter = old.clone();
             edit(&mut letter);
-            check_contents(&letter, &self.admin.bus).map(|()| self.again(letter))
+            if letter != old {
+                check_contents(&letter, &self.admin.bus)
+                    .map_err(|error| error.context(format_args!("the letter {:?}", id_of(&old))))?;
+            }
+            Ok(self.again(letter))
         };
         self.pass("replayed", judge).await
     }
 
     /// Deletes them for good. Returns how many.
     pub async fn delete(&self) -> Result<u64> {
-        self.pass("deleted", |_| Ok(Fate::Deleted)).await
+        self.pass("deleted", |_| Ok(Choice::Deleted)).await
     }
 
-    fn again(&self, mut letter: Envelope) -> Fate {
+    fn again(&self, mut letter: Envelope) -> Choice {
         start_anew(&mut letter, self.admin.bus.transport().now());
-        Fate::Replayed(letter.into())
+        Choice::Replayed(letter.into())
     }
 
     /// Returns how many letters were removed.
     async fn pass(
         &self,
         done: &str,
-        judge: impl FnMut(Envelope) -> Result<Fate> + Send,
+        judge: impl FnMut(Envelope) -> Result<Choice> + Send,
     ) -> Result<u64> {
         let admin = self.admin.of(&self.queue)?;
         let (mut cursor, mut removed) =
@@ -148,30 +161,35 @@ impl DeadLetters {
     async fn go_through(
         &self,
         cursor: &mut dyn DeadCursor,
-        mut judge: impl FnMut(Envelope) -> Result<Fate> + Send,
+        mut judge: impl FnMut(Envelope) -> Result<Choice> + Send,
         removed: &mut u64,
     ) -> Result<()> {
-        let mut left = self.oldest;
+        let (mut left, mut keys, mut unreadable) = (self.oldest, self.keys.clone(), None);
         while left > 0 {
             let (page, mut leaving) = (within(CALL_TIMEOUT, cursor.next()).await?, Vec::new());
             if page.is_empty() {
                 break;
             }
-            for letter in page {
+            for Incoming { tag, envelope, damage, .. } in page {
                 let Some(rest) = left.checked_sub(1) else { break };
-                left = rest;
-                match self.selects(&letter.envelope).then(|| judge(letter.envelope)).transpose()? {
-                    None | Some(Fate::Stays) => {}
-                    Some(Fate::Last) => left = 0,
-                    Some(Fate::Deleted) => leaving.push((letter.tag, None)),
-                    Some(Fate::Replayed(again)) => leaving.push((letter.tag, Some(*again))),
+                let is_selected = self.selects(&envelope)
+                    && keys.as_mut().is_none_or(|keys| keys.remove(&key_of(&envelope)));
+                left = if keys.as_ref().is_some_and(HashSet::is_empty) { 0 } else { rest };
+                match is_selected.then(|| judge(envelope)).transpose()? {
+                    None | Some(Choice::Stays) => {}
+                    Some(Choice::Last) => left = 0,
+                    Some(Choice::Deleted) => leaving.push((tag, None)),
+                    Some(Choice::Replayed(_)) if damage.is_some() => unreadable = damage,
+                    Some(Choice::Replayed(again)) => leaving.push((tag, Some(*again))),
                 }
             }
             if !leaving.is_empty() {
                 *removed += within(CALL_TIMEOUT, cursor.remove(leaving)).await?;
             }
         }
-        Ok(())
+        unreadable.map_or(Ok(()), |cause| {
+            Err(Error::new(ErrorKind::Refused, format!("some letters were left dead, as {cause}")))
+        })
     }
 
     fn selects(&self, letter: &Envelope) -> bool {

@@ -34,7 +34,7 @@ impl Admin {
 fn of_queue(
     QueueInfo { name, counts, paused, workers }: &QueueInfo,
 ) -> impl Iterator<Item = Finding> {
-    let (waiting, dead) = (counts.ready + counts.delayed.unwrap_or(0), counts.dead);
+    let (waiting, dead) = (counts.ready + counts.delayed.unwrap_or(0), counts.dead.unwrap_or(0));
     let findings = [
         (*workers == 0 && waiting > 0).then(|| {
             Finding::warning(

@@ -14,6 +14,8 @@ use crate::Bus;
 pub struct MessageInfo {
     /// Its id. One that has none gets a name made from its body.
     pub id: String,
+    /// What tells it from other messages with its id: see [`with_keys`](super::DeadLetters::with_keys).
+    pub key: String,
     /// Its name.
     pub name: Option<Text>,
     /// The exchange that it was published to, if it was to one.
@@ -58,6 +60,7 @@ impl MessageInfo {
         ];
         Self {
             id: id_of(envelope).into(),
+            key: key_of(envelope),
             name: envelope.name.clone(),
             exchange: match &envelope.route.destination {
                 Destination::Exchange(exchange) => Some(exchange.clone()),
@@ -95,6 +98,12 @@ pub(super) fn id_of(envelope: &Envelope) -> Cow<'_, str> {
         "" => format!("unnamed-{}", short_hash(Fingerprint::of(&envelope.body))).into(),
         id => id.into(),
     }
+}
+
+pub(super) fn key_of(envelope: &Envelope) -> String {
+    let (headers, body) = (&envelope.headers, Fingerprint::of(&envelope.body));
+    let parts = (envelope.message_id(), envelope.failure(), headers, body);
+    short_hash(Fingerprint::of(format!("{parts:?}").as_bytes()))
 }
 
 pub(super) fn as_json(envelope: &Envelope, bus: &Bus) -> Option<String> {

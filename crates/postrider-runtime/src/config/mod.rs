@@ -21,7 +21,7 @@ use serde::Deserialize;
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
-    /// The back end.
+    /// The transport.
     pub url: Option<String>,
     /// Keeps this environment apart from others on the server.
     pub namespace: Option<String>,

@@ -31,7 +31,7 @@ impl Call {
     }
 
     /// For a run that cannot start through no fault of its message, and so spends no attempt.
-    pub fn put_off(&self, error: &dyn Display) -> Verdict {
+    pub fn defer(&self, error: &dyn Display) -> Verdict {
         let (queue, id) = (self.delivery.queue(), self.delivery.message_id());
         tracing::warn!(queue, id, %error, "cannot begin a handler's transaction; trying again");
         Verdict::Deferred(Duration::from_secs(1))

@@ -33,7 +33,7 @@ impl HandlerError {
     }
 
     /// The error's text.
-    pub fn message(&self) -> &str {
+    pub fn text(&self) -> &str {
         &self.message
     }
 }

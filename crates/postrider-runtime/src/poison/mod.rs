@@ -48,6 +48,7 @@ impl Poison {
 
 /// What becomes of a poison message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum PoisonAction {
     /// The handler has taken care of it, so it is removed from the server.
     Remove,

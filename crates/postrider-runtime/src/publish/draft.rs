@@ -1,9 +1,10 @@
 //! An encoded message whose options may still change.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use postrider_core::codec::Codecs;
-use postrider_core::transport::Outgoing;
+use postrider_core::transport::{Layout, Outgoing};
 use postrider_core::{
     Convention, DeliveryMode, Destination, Envelope, Error, Fingerprinter, HeaderValue, History,
     Message, Result, Route, Text, UnixMillis,
@@ -24,12 +25,27 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub fn new<M: Message>(message: &M, name: &Text, codecs: &Codecs) -> Result<Self> {
+    /// A draft of each message.
+    pub fn all<'a, M: Message>(
+        messages: impl Iterator<Item = &'a M>,
+        codecs: &Codecs,
+    ) -> Vec<Result<Self>> {
+        let (name, layout) =
+            (M::name(), M::DESCRIPTION.convention.map(|theirs| Arc::new(theirs.layout())));
+        messages.map(|message| Self::new(message, &name, layout.clone(), codecs)).collect()
+    }
+
+    fn new<M: Message>(
+        message: &M,
+        name: &Text,
+        layout: Option<Arc<Layout>>,
+        codecs: &Codecs,
+    ) -> Result<Self> {
         let mut outgoing = Outgoing::default();
         outgoing.allow_unrouted = M::DESCRIPTION.allow_unrouted;
         outgoing.prioritized = M::DESCRIPTION.prioritized;
         let convention = M::DESCRIPTION.convention;
-        outgoing.layout = convention.map(|convention| convention.layout().into());
+        outgoing.layout = layout;
         outgoing.envelope.name = Some(name.clone());
         outgoing.envelope.route.destination = message.destination();
         message.encode_with(&mut outgoing.envelope, codecs).map_err(|error| error.context(name))?;

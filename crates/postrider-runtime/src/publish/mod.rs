@@ -64,12 +64,9 @@ impl<T> Publish<T> {
         bus: Option<&Bus>,
         messages: impl IntoIterator<Item = &'a M>,
     ) -> Self {
-        let (name, built_in) = (M::name(), Codecs::new());
+        let built_in = Codecs::new();
         let codecs = bus.map_or(&built_in, |bus| &bus.setup.codecs);
-        Self::of(
-            bus.cloned(),
-            messages.into_iter().map(|message| Draft::new(message, &name, codecs)).collect(),
-        )
+        Self::of(bus.cloned(), Draft::all(messages.into_iter(), codecs))
     }
 
     pub(crate) fn of(bus: Option<Bus>, drafts: Vec<Result<Draft>>) -> Self {

@@ -93,7 +93,7 @@ impl Exit<'_, '_> {
         let outage = passed.last().and_then(|last| last.as_ref().err());
         let outage = outage
             .filter(|error| error.kind() == ErrorKind::Unavailable)
-            .map(|error| Error::unavailable(error.to_string()));
+            .map(|error| error.clone().with_known_outcome());
         results.extend(passed);
         outage.map_or(Ok(()), Err)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+pub(super) use postrider_core::transport::REPLY_PREFIX as PREFIX;
 use postrider_core::transport::ReplyQueue;
 use postrider_core::{Envelope, Error, ErrorKind, Result, Text};
 use tokio::sync::oneshot;
@@ -15,8 +16,6 @@ use super::IN_REPLY_TO;
 use crate::Bus;
 use crate::backoff::{Backoff, patiently};
 use crate::publish::new_id;
-
-pub(super) const PREFIX: &str = "postrider.reply.";
 
 /// A reply queue that no request has used for this long is closed.
 const IDLE_FOR: Duration = Duration::from_secs(60);

@@ -107,7 +107,7 @@ impl WorkerBuilder {
         self
     }
 
-    /// Sets how long a message that has no handler is put off, in case a newer worker is being
+    /// Sets how long a message that has no handler is deferred, in case a newer worker is being
     /// rolled out, before it is dead-lettered. The default is 15 minutes.
     pub fn keep_unhandled_for(mut self, patience: Duration) -> Self {
         self.settings.keep_unhandled_for = patience;

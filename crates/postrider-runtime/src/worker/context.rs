@@ -13,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Health;
-use super::health::Vitals;
 use super::plan::QueuePlan;
 use super::pool::{Holder, Pool};
 use super::session::Session;
+use super::vitals::Vitals;
 use crate::handler::States;
 use crate::poison::AnyPoisonHandler;
 use crate::{Bus, Config, ErrorReport, Publish, ReportedMessage};
@@ -127,7 +127,7 @@ impl WorkerContext {
 
     /// Like `stop`, but a batch that was filling is handed back too.
     pub fn halt(&self) {
-        self.consumers.iter().for_each(|vitals| _ = vitals.pool.hold(Holder::Program, true));
+        self.consumers.iter().for_each(|vitals| _ = vitals.pool.set_paused(Holder::Program, true));
         self.stop();
     }
 

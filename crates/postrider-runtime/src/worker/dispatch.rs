@@ -247,8 +247,8 @@ impl<'a> Case<'a> {
         let Fault { error, handler } = fault;
         tracing::error!(queue, id, handler, %reason, error, "message dead-lettered");
         let Settings { name, host, .. } = self.settings();
-        let (worker, host, at) = (name.clone(), host.clone(), self.now());
-        history.failure = Some(Failure { reason, error, handler, worker, host, at });
+        let failure = history.failure.insert(Failure::new(reason, error, self.now()));
+        (failure.handler, failure.worker, failure.host) = (handler, name.clone(), host.clone());
         Decision {
             action: Action::DeadLetter(self.with(history)),
             tally: Tally::DeadLettered,

@@ -5,9 +5,9 @@ use postrider_core::{Error, Result};
 use postrider_syntax::unknown;
 
 use super::context::WorkerContext;
-use super::health::Vitals;
 use super::plan::check_concurrency;
 use super::pool::Holder;
+use super::vitals::Vitals;
 use super::{Health, Stats};
 
 /// Looks at a running [`Worker`](super::Worker) and steers it. Clones are cheap, and dropping one
@@ -43,12 +43,12 @@ impl WorkerHandle {
     /// Has this worker start no more of the queue's messages, and hand back those that it has
     /// fetched. Running ones go on. It fails if the worker has no such queue.
     pub fn pause(&self, queue: &str) -> Result<()> {
-        self.consumer(queue).map(|vitals| _ = vitals.pool.hold(Holder::Program, true))
+        self.consumer(queue).map(|vitals| _ = vitals.pool.set_paused(Holder::Program, true))
     }
 
     /// Ends a [pause](Self::pause).
     pub fn resume(&self, queue: &str) -> Result<()> {
-        self.consumer(queue).map(|vitals| _ = vitals.pool.hold(Holder::Program, false))
+        self.consumer(queue).map(|vitals| _ = vitals.pool.set_paused(Holder::Program, false))
     }
 
     /// Changes how many of the queue's messages or batches run at once. None is interrupted.

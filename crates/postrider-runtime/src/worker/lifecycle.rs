@@ -7,11 +7,11 @@ use postrider_core::{Error, Result};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::context::{QueueContext, Settings, WorkerContext};
-use super::health::Vitals;
 use super::monitor::{self, Reporter};
 use super::plan::QueuePlan;
 use super::presence::Presence;
 use super::session::Session;
+use super::vitals::Vitals;
 use super::{Worker, WorkerHandle};
 use crate::Bus;
 use crate::backoff::patiently;

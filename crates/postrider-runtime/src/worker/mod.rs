@@ -24,6 +24,7 @@ mod routes;
 mod session;
 mod signals;
 mod stats;
+mod vitals;
 
 use std::fmt;
 use std::ops::Deref;

@@ -76,7 +76,7 @@ impl Presence {
         let admin = self.worker.settings.bus.transport().admin().ok_or_else(Error::closed)?;
         let names: Vec<_> = self.queues.iter().map(|queue| queue.name.clone()).collect();
         for (vitals, is_paused) in self.worker.consumers.iter().zip(admin.paused(&names).await?) {
-            if vitals.pool.hold(Holder::Operator, is_paused) {
+            if vitals.pool.set_paused(Holder::Operator, is_paused) {
                 tracing::info!(
                     queue = vitals.queue,
                     "an operator has {} the queue",

@@ -65,11 +65,11 @@ pub(super) async fn watch(session: Arc<Session>) {
 async fn try_suspects(session: &Arc<Session>) -> Result<bool> {
     let (queue, worker) = (&session.queue, &session.queue.worker);
     let prepared = session.retiring.run_until_cancelled(async {
-        let own_pause = queue.pool.pause();
+        let own_pause = queue.pool.suspend();
         let slot = queue.pool.reserve().await;
         drop(own_pause);
         let trial = TRIAL.lock().await;
-        let pauses: Vec<_> = worker.consumers.iter().map(|vitals| vitals.pool.pause()).collect();
+        let pauses: Vec<_> = worker.consumers.iter().map(|vitals| vitals.pool.suspend()).collect();
         let _ =
             timeout(HOLD_UP, join_all(worker.consumers.iter().map(|vitals| vitals.pool.quiet())))
                 .await;

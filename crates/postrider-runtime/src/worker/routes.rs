@@ -132,6 +132,9 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
             "{who} takes a `Transaction` and replies, but a request that is repeated would skip it and get \
              no reply; use `Inbox::admit`, and reply in either case"
         )),
+        Need::Transaction => states.get::<crate::Inbox>().map_or(Ok(()), |inbox| {
+            inbox.checked().map(drop).map_err(|error| format!("{who} takes a `Transaction`, but the worker's `Inbox` cannot be used: {error}; make it from a bus on the pool's database"))
+        }),
         Need::Completion if !is_hook => {
             Err(format!("{who} takes `Completion`, as only a hook can"))
         }

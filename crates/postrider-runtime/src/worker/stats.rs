@@ -7,7 +7,7 @@ pub struct Stats {
     pub acked: u64,
     /// Attempts that failed and will be repeated.
     pub retried: u64,
-    /// Messages that were put off, by a handler or for lack of one.
+    /// Messages that were deferred, by a handler or for lack of one.
     pub deferred: u64,
     /// Messages that became dead letters.
     pub dead_lettered: u64,

@@ -49,14 +49,6 @@ pub async fn one<D: Dialect>(
     let rows = connection.fetch(query).await?;
     let count =
         |column| rows.first().map_or(Ok(0), |row| row.integer(column).map(i64::unsigned_abs));
-    let (delayed, running) = (Some(count(2)?), Some(count(3)?));
-    let mut counts = QueueCounts {
-        ready: count(0)? + count(1)?,
-        delayed,
-        running,
-        dead: count(4)?,
-        oldest: None,
-    };
 
     // Each priority has a head of its own, and so have those that are due.
     let (mut heads, mut after) = (Vec::new(), 0);
@@ -80,9 +72,8 @@ pub async fn one<D: Dialect>(
         after = row.integer(0)?;
         heads.push(row);
     }
-    counts.oldest =
-        heads.iter().filter_map(|row| Envelope::enqueued_at_of(row.bytes(1).ok()?)).min();
-    Ok(counts)
+    let oldest = heads.iter().filter_map(|row| Envelope::enqueued_at_of(row.bytes(1).ok()?)).min();
+    Ok(QueueCounts::exact([count(0)? + count(1)?, count(2)?, count(3)?, count(4)?], oldest))
 }
 
 /// The namespace's paused queues.

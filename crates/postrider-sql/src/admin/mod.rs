@@ -55,23 +55,34 @@ impl<D: Dialect> Admin for SqlTransport<D> {
         limit: usize,
     ) -> Result<Vec<Envelope>> {
         let queue = self.stored(queue);
-        let [limit, skip] = [limit, skip].map(|count| Integer(count.min(u32::MAX as usize) as i64));
+        let [limit, mut skip] = [limit, skip].map(|count| count.min(u32::MAX as usize) as i64);
+        let conditions: &[_] = if is_delayed { &[DELAYED] } else { &[READY, DUE] };
         let reading = self.0.run(Access::Read, move |store, connection| {
             Box::pin(async move {
-                let mut query = store.query(
-                    "SELECT _envelope FROM {$messages} {by_place} WHERE _queue = ?1 AND ",
-                    &[Text(&queue)],
-                );
-                query.add(
-                    if is_delayed {
-                        DELAYED
-                    } else {
-                        "_state IN (2, 3) AND (_state = 2 OR _position <= {now})"
-                    },
-                    &[],
-                );
-                query.add(" ORDER BY _state, _position, _id LIMIT ?1 OFFSET ?2", &[limit, skip]);
-                connection.fetch(query).await
+                let mut rows = Vec::new();
+                // Each is one range of the index.
+                for condition in conditions {
+                    let range = |select| {
+                        let mut query = store.query(select, &[]);
+                        query.add(
+                            " FROM {$messages} {by_place} WHERE _queue = ?1 AND ",
+                            &[Text(&queue)],
+                        );
+                        query.add(condition, &[]);
+                        query
+                    };
+                    let (mut page, more) = (range("SELECT _envelope"), limit - rows.len() as i64);
+                    page.add(
+                        " ORDER BY _position, _id LIMIT ?1 OFFSET ?2",
+                        &[Integer(more), Integer(skip)],
+                    );
+                    rows.extend(connection.fetch(page).await?);
+                    skip = match rows.is_empty() && skip > 0 && more > 0 {
+                        true => (skip - connection.number(range("SELECT count(*)")).await?).max(0),
+                        false => 0,
+                    };
+                }
+                Ok(rows)
             })
         });
         let read = |bytes| Incoming::from_stored(0, 0, Bytes::copy_from_slice(bytes)).envelope;
@@ -87,6 +98,8 @@ impl<D: Dialect> Admin for SqlTransport<D> {
     }
 
     async fn purge(&self, queue: &str, state: MessageState, most: u64) -> Result<u64> {
+        const PICK: &str = "SELECT {row} FROM {$messages} {by_place} WHERE _queue = ?1 AND";
+        const DELETE: &str = "DELETE {from_messages} {$messages} {by_id} WHERE ";
         let (queue, most) = (self.stored(queue), Integer(most.min(PURGE_ROWS).cast_signed()));
         let conditions: &[_] = match state {
             MessageState::Ready => &[READY, DUE],
@@ -97,18 +110,19 @@ impl<D: Dialect> Admin for SqlTransport<D> {
             Box::pin(async move {
                 for condition in conditions {
                     let pick = format!(
-                        "SELECT {{row}} FROM {{$messages}} {{by_place}} WHERE _queue = ?1 AND {condition} \
-                         ORDER BY _position, _id LIMIT ?2 {{lock_range}}"
+                        "{PICK} {condition} ORDER BY _position, _id LIMIT ?2 {{lock_range}}"
                     );
-                                        let ids = match D::SYNTAX.takes_by_id {
-                        true => connection.numbers(store.query(&pick, &[Text(&queue), most])).await?,
-                        false => Vec::new(),
-                    };
- let mut delete = store.query("DELETE {from_messages} {$messages} {by_id} WHERE ", &[]);
+                    let (arguments, mut ids) = ([Text(&queue), most], Vec::new());
+                    if D::SYNTAX.takes_by_id {
+                        ids = connection.numbers(store.query(&pick, &arguments)).await?;
+                    }
+                    let mut delete = store.query(DELETE, &[]);
                     match (D::SYNTAX.takes_by_id, &ids[..]) {
                         (true, []) => continue,
                         (true, ids) => delete.add("_id ?1 AND ", &[Ids(ids)]).add(condition, &[]),
-                        (false, _) => delete.add("{row} = ANY(ARRAY(", &[]).add(&pick, &[Text(&queue), most]).text("))"),
+                        (false, _) => {
+                            delete.add("{row} = ANY(ARRAY(", &[]).add(&pick, &arguments).text("))")
+                        }
                     };
                     if let deleted @ 1.. = connection.execute(delete).await? {
                         return Ok(deleted);

@@ -12,7 +12,7 @@ use sqlx::{MySqlConnection, MySqlPool};
 use tokio::sync::Notify;
 
 use crate::dialect::{Access, Dialect, Syntax, driver};
-use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options};
+use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options, read_only};
 use crate::transport::SqlTransport;
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -146,8 +146,8 @@ impl Dialect for MySql {
         self.pools.begin(access, BEGIN).await
     }
 
-    async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {
-        self.pools.finish(held, commit).await
+    async fn finish(&self, held: Self::Held, failure: Option<&Error>) -> Result<()> {
+        self.pools.finish(held, failure).await
     }
 
     fn announce(&self) {
@@ -171,11 +171,13 @@ fn convert(error: sqlx::Error) -> Error {
     let Some(failure) = failure else { return convert_other("MySQL", &error) };
     let kind = match failure.number() {
         1044 | 1045 | 1142 | 1143 | 1227 | 1698 => ErrorKind::Denied,
-        // A full disk or table, too many connections, a shutdown, locks, a replica, a killed connection.
-        1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1290 | 1792 | 1317 | 1461 | 1927
-        | 4031 => ErrorKind::Unavailable,
+        // A full disk or table, too many connections, a shutdown, locks, a killed connection.
+        1021 | 1114 | 1040 | 1203 | 1053 | 1205 | 1213 | 1317 | 1461 | 1927 | 4031 => {
+            ErrorKind::Unavailable
+        }
         // The network, a failed commit, a cluster's node that is not ready.
         1158..=1161 | 1180 | 1047 => ErrorKind::Unavailable,
+        1290 | 1792 | 1836 => return read_only(failure.message()),
         1062 => return crate::unique::taken(failure.message()),
         1153 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,

@@ -14,7 +14,7 @@ use sqlx::{PgConnection, PgPool};
 
 use self::notify::Notifier;
 use crate::dialect::{Access, Dialect, Syntax, driver};
-use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options};
+use crate::pooled::{Held, Pools, Server, SqlPool, convert_other, pass_options, read_only};
 use crate::query::Tables;
 use crate::rows::Insertion;
 use crate::transport::SqlTransport;
@@ -158,8 +158,8 @@ impl Dialect for Postgres {
         copy::insert(tables, connection, rows).await
     }
 
-    async fn finish(&self, held: Self::Held, commit: bool) -> Result<()> {
-        self.pools.finish(held, commit).await
+    async fn finish(&self, held: Self::Held, failure: Option<&Error>) -> Result<()> {
+        self.pools.finish(held, failure).await
     }
 
     fn announce(&self) {
@@ -187,10 +187,9 @@ fn convert(error: sqlx::Error) -> Error {
     let code = failure.code().unwrap_or_default();
     let kind = match (code.get(..2).unwrap_or_default(), &*code) {
         ("28", _) | (_, "42501") => ErrorKind::Denied,
-        // Connections, deadlocks, resources, shutdowns; locks, a standby, an idle transaction.
-        ("08" | "40" | "53" | "57" | "58", _) | (_, "55P03" | "25006" | "25P03") => {
-            ErrorKind::Unavailable
-        }
+        // Connections, deadlocks, resources, shutdowns; locks, an idle transaction.
+        ("08" | "40" | "53" | "57" | "58", _) | (_, "55P03" | "25P03") => ErrorKind::Unavailable,
+        (_, "25006") => return read_only(failure.message()),
         (_, "23505") => return crate::unique::taken(failure.message()),
         _ => ErrorKind::Refused,
     };

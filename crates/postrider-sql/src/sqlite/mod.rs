@@ -21,6 +21,7 @@ use self::syntax::{convert, is_locked};
 use crate::dialect::{Access, Dialect, Row, Syntax};
 use crate::migrate;
 use crate::query::Tables;
+use crate::rows::Insertion;
 use crate::transport::SqlTransport;
 
 /// How long a transaction waits for other writers before it fails, to be tried again.
@@ -34,8 +35,15 @@ const POLL_IDLE: Duration = Duration::from_millis(50);
 
 type Slot = Arc<Mutex<Option<SqliteConnection>>>;
 
-/// The use of one of the two connections, and whether it is in a transaction.
-pub struct Held(OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection>, bool);
+/// The use of one of the two connections.
+pub struct Held(OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection>, Holding);
+
+#[derive(PartialEq)]
+enum Holding {
+    Nothing,
+    Turn,
+    Transaction,
+}
 
 /// Opens the SQLite file that a `sqlite://` URL names, creating it and its tables if need be.
 pub async fn connect_sqlite(mut address: Address) -> Result<impl Transport> {
@@ -147,16 +155,39 @@ impl Dialect for Sqlite {
             return Err(Error::new(ErrorKind::Denied, cause));
         }
         self.take_turn().await;
+        if access == Access::Insert {
+            // Each statement costs a trip to sqlx's thread, and this one can commit by itself.
+            return Ok(Held(held.0, Holding::Turn));
+        }
         let begun = when_unlocked(&mut held, "BEGIN IMMEDIATE", deadline).await;
         // The turnstile serves fairness alone, so nothing is at risk if it fails.
         let _ = self.turnstile.unlock();
-        begun.map(|_| Held(held.0, true))
+        begun.map(|_| Held(held.0, Holding::Transaction))
     }
 
-    async fn finish(&self, mut held: Held, commit: bool) -> Result<()> {
-        if !held.1 {
+    async fn insert(
+        tables: &Tables,
+        connection: &mut SqliteConnection,
+        rows: Insertion<'_>,
+    ) -> Result<()> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            // Only a lone statement, outside any transaction, can find the file locked.
+            match rows.as_values(tables, connection).await {
+                Err(error) if waits_for_lock(&error, deadline).await => {}
+                result => return result,
+            }
+        }
+    }
+
+    async fn finish(&self, mut held: Held, failure: Option<&Error>) -> Result<()> {
+        if held.1 == Holding::Turn {
+            let _ = self.turnstile.unlock();
+        }
+        if held.1 != Holding::Transaction {
             return Ok(());
         }
+        let commit = failure.is_none();
         let committed = if commit { held.run("COMMIT").await.map(drop) } else { Ok(()) };
         if !commit || committed.is_err() {
             // This fails only when SQLite has rolled back by itself.
@@ -243,7 +274,7 @@ async fn close(slot: &Slot) {
 
 async fn hold(slot: &Slot) -> Result<Held> {
     let connection = OwnedMutexGuard::try_map(slot.clone().lock_owned().await, Option::as_mut);
-    connection.map(|connection| Held(connection, false)).map_err(|_| Error::closed())
+    connection.map(|connection| Held(connection, Holding::Nothing)).map_err(|_| Error::closed())
 }
 
 /// SQLite's own waiting sleeps for up to 100 ms at a time, which would leave the lock unused.
@@ -254,10 +285,19 @@ async fn when_unlocked(
 ) -> Result<Vec<SqliteRow>> {
     loop {
         match held.run(sql).await {
-            Err(error) if is_locked(&error) && Instant::now() < deadline => sleep(POLL_BUSY).await,
+            Err(error) if waits_for_lock(&error, deadline).await => {}
             result => return result,
         }
     }
+}
+
+/// Returns whether the statement is to be tried again.
+async fn waits_for_lock(error: &Error, deadline: Instant) -> bool {
+    let is_worth_it = is_locked(error) && Instant::now() < deadline;
+    if is_worth_it {
+        sleep(POLL_BUSY).await;
+    }
+    is_worth_it
 }
 
 /// What tells the file from a new one at its path. SQLite would go on committing to a deleted one.

@@ -10,6 +10,8 @@ pub const SYNTAX: Syntax = Syntax {
     fragments: &[
         ("now", "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"),
         ("insert_new", "INSERT OR IGNORE INTO"),
+        // A statement that may abort first copies each page that it changes. We undo the transaction.
+        ("no_undo", "OR FAIL"),
         ("from_messages", "FROM"),
         ("row", "_id"),
         ("held_id", "_id"),
@@ -33,7 +35,7 @@ pub const SYNTAX: Syntax = Syntax {
     takes_by_id: true,
     write_lock: Some("DELETE FROM {$schema} WHERE 0"),
     short_locks: None,
-    rows_without_transaction: 0,
+    rows_without_transaction: crate::rows::FEW_ROWS,
     indexes_key_starts: true,
     has_arrays: false,
     settings: crate::admin::settings::SQLITE,

@@ -1,4 +1,4 @@
-//! What is particular to the SQL back ends.
+//! What is particular to the SQL transports.
 
 mod transaction;
 

@@ -28,18 +28,18 @@ where
     async fn get(call: &mut Call) -> Result<Self, Verdict> {
         let State(pool) = State::<Pool<DB>>::get(call).await?;
         let State(inbox) = State::<Inbox>::get(call).await?;
-        let mut transaction = pool.begin().await.map_err(|error| call.put_off(&error))?;
+        let mut transaction = pool.begin().await.map_err(|error| call.defer(&error))?;
         let handler = call.handler.as_deref().unwrap_or_default();
         let is_new = inbox.admit_for(handler, &call.delivery, &mut *transaction).await;
         let is_new = is_new.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => call.put_off(&error),
+            ErrorKind::Unavailable => call.defer(&error),
             _ => call.fail(error),
         });
         if !is_new? {
             return Err(Verdict::Done);
         }
         let marked = sqlx::raw_sql("SAVEPOINT postrider_handler").execute(&mut *transaction).await;
-        marked.map_err(|error| call.put_off(&error))?;
+        marked.map_err(|error| call.defer(&error))?;
         let shared = Arc::new(Mutex::new(transaction));
         let lent = Self(shared.clone().lock_owned().await);
         call.commit = Some(Box::pin(async move {

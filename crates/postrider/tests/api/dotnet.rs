@@ -160,3 +160,57 @@ async fn such_messages_can_be_tested_with_no_broker() {
             .contains("queue arguments")
     );
 }
+
+#[test]
+fn a_miscased_key_is_found_in_enums_and_flattened_types() {
+    #[derive(serde::Serialize, serde::Deserialize, Debug)]
+    #[serde(rename_all = "PascalCase")]
+    struct Terms {
+        coupon_code: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        gift_note: Option<String>,
+    }
+    #[derive(serde::Serialize, serde::Deserialize, Debug)]
+    struct Flat {
+        #[serde(flatten)]
+        terms: Terms,
+    }
+    #[derive(serde::Serialize, serde::Deserialize, Debug)]
+    enum Outer {
+        Card(Terms),
+    }
+    #[derive(serde::Serialize, serde::Deserialize, Debug)]
+    #[serde(tag = "Kind")]
+    enum Inner {
+        Card(Terms),
+    }
+    #[derive(Message, Debug)]
+    #[message(easynetq = "Shop.Paid, Shop")]
+    struct Paid {
+        flat: Option<Vec<Flat>>,
+        outer: Option<Outer>,
+        inner: Option<Inner>,
+        labels: Option<std::collections::BTreeMap<String, u8>>,
+    }
+    for shape in
+        [r#"{"Flat":[{},{@}]}"#, r#"{"Outer":{"Card":{@}}}"#, r#"{"Inner":{"Kind":"Card",@}}"#]
+    {
+        let decode = |key: &str| {
+            let mut envelope = postrider::Envelope::default();
+            let body = shape.replace('@', &format!(r#""added_later":1,"{key}":"x","zed":2"#));
+            envelope.body = body.replacen('{', r#"{"Labels":{"a_b":1,"aB":2},"#, 1).into();
+            Paid::decode(&envelope).map(drop).map_err(|error| error.to_string())
+        };
+        assert_eq!(
+            [decode("CouponCode"), decode("GiftNote"), decode("other")],
+            [Ok(()), Ok(()), Ok(())]
+        );
+        for (key, field) in
+            [("couponcode", "CouponCode"), ("giftNote", "GiftNote"), ("gift_note", "GiftNote")]
+        {
+            assert!(
+                decode(key).unwrap_err().ends_with(&format!("`{key}` must be spelled `{field}`"))
+            );
+        }
+    }
+}

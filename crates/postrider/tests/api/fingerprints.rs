@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
-use postrider::{Fingerprint, Message, Text};
+use postrider::transport::Fingerprint;
+use postrider::{Message, Text};
 
 fn fingerprint<M: Message>(message: &M) -> Fingerprint {
     let mut envelope = super::encoded(message);

@@ -118,7 +118,7 @@ async fn a_message_with_no_handler_is_kept_for_fifteen_minutes() {
     let _worker = bus.worker("w").handler(|_: Placed| async {}).start().await.unwrap();
     bus.publish(&postrider::Json(1)).to_queue("w.Placed").await.unwrap();
     sleep(Duration::from_secs(15 * 60 - 1)).await;
-    assert_eq!(bus.admin().counts("w.Placed").await.unwrap().dead, 0);
+    assert_eq!(bus.admin().counts("w.Placed").await.unwrap().dead, Some(0));
     sleep(Duration::from_secs(2)).await;
     let letters = bus.admin().dead_letters("w.Placed", 0, 9).await.unwrap();
     assert_eq!(letters[0].failure().unwrap().reason, DeadReason::Unhandled);

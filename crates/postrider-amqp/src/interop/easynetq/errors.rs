@@ -13,8 +13,9 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::text;
 use crate::broker::Broker;
-use crate::message::{Message, Received, SetIfSome};
+use crate::message::{Message, SetIfSome};
 use crate::names::short;
+use crate::received::Received;
 
 pub const QUEUE: &str = "EasyNetQ_Default_Error_Queue";
 const NAME: &str = "EasyNetQ.SystemMessages.Error, EasyNetQ";
@@ -139,14 +140,9 @@ pub fn unwrap(json: &[u8]) -> Option<Failed> {
             string(expiration.map(|time| time.as_millis().to_string())),
             BasicProperties::with_expiration,
         );
-    let failure = Failure {
-        reason: DeadReason::Exhausted,
-        error: fit_error_text(error.exception),
-        handler: None,
-        worker: error.queue.clone(),
-        host: "EasyNetQ".into(),
-        at: UnixMillis(error.date_time.as_millisecond().try_into().unwrap_or(0)),
-    };
+    let at = UnixMillis(error.date_time.as_millisecond().try_into().unwrap_or(0));
+    let mut failure = Failure::new(DeadReason::Exhausted, fit_error_text(error.exception), at);
+    (failure.worker, failure.host) = (error.queue.clone(), "EasyNetQ".into());
     let message = Received::of(
         short(&error.exchange),
         short(&error.routing_key),

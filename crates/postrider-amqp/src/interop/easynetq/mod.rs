@@ -15,7 +15,7 @@ pub use self::bodies::{base64, date_time, decimal, null_as_default, number, time
 #[doc(hidden)]
 pub use self::text::{from_header, to_header};
 #[doc(hidden)]
-pub use super::keys::{check_header, read_body};
+pub use super::keys::{check_header, decode};
 
 const IS_FAULTED: &str = "IsFaulted";
 const EXCEPTION: &str = "ExceptionMessage";
@@ -38,7 +38,7 @@ impl Convention for EasyNetQ {
         let mut layout =
             Layout::foreign(self.queue_type.map(|kind| ("x-queue-type".into(), kind.into())));
         layout.exchange_kind = self.exchange_kind;
-        layout.reply_exchange = self.reply.map(|_| "easy_net_q_rpc");
+        layout.reply_exchange = self.reply.map(|_| dotnet::RPC_EXCHANGE);
         layout
     }
 

@@ -192,7 +192,7 @@ pub async fn error_queue(fx: Fixture) {
     }
     bus.publish(&RawMessage::bytes(&b"\xff"[..])).to_queue(BILLING).await.unwrap();
     assert_eq!(fx.dead_letters(BILLING, 1).await[0].body, &b"\xff"[..], "JSON cannot hold it");
-    eventually("the errors", async || fx.counts(ERRORS).await.dead == 3).await;
+    eventually("the errors", async || fx.counts(ERRORS).await.dead == Some(3)).await;
     worker.shutdown().await.unwrap();
 
     let written = peer.take(ERRORS).await;
@@ -242,7 +242,7 @@ pub async fn error_queue(fx: Fixture) {
     );
     assert_eq!(
         [
-            fx.counts(ERRORS).await.dead,
+            fx.counts(ERRORS).await.dead.unwrap(),
             fx.counts(BILLING).await.ready,
             fx.counts("audit").await.ready
         ],

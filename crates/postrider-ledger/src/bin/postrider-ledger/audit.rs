@@ -39,10 +39,13 @@ pub fn audit(options: &Options, mut book: Book, dead: &[DeadLetter], samples: &[
     book.runs.sort_by_key(|run| run.number);
     let deaths = report.check_dead_letters(&book, dead);
     report.check_entries(&book, &deaths, options.backend);
+    let waited = |run: &Run| run.at - book.calls[book.lines[run.number].call].started;
+    let longest = book.runs.iter().map(waited).max().unwrap_or_default();
+    report.figures.push(format!("longest from a publish to a run: {longest:.1?}"));
     report.check_resumption(samples, options.resume_within);
     for (index, veteran) in ["worker", "publisher"].into_iter().enumerate() {
         let series = |read: fn(&Sample) -> [u64; 2]| samples.iter().map(move |s| read(s)[index]);
-        report.check_flat(&format!("the {veteran}'s MiB"), series(|s| s.memory).collect(), 16);
+        report.check_flat(&format!("the {veteran}'s MiB"), series(|s| s.memory).collect(), 8);
         let connections = series(|s| s.connections).collect();
         report.check_flat(&format!("the {veteran}'s connections"), connections, 5);
     }
@@ -68,6 +71,20 @@ impl Report {
             *deaths.entry(entry.number).or_default() += 1;
             if *reason == Some(DeadReason::Crashed) {
                 quarantined += 1;
+                // No entry kills its worker, so it takes faults that strike it again and again.
+                let since = book.calls[book.lines[entry.number].call].started;
+                let until = book
+                    .runs
+                    .iter()
+                    .rfind(|run| run.number == entry.number)
+                    .map_or(since, |run| run.at);
+                let blows = book
+                    .incidents
+                    .iter()
+                    .filter(|it| it.during.end >= since && it.during.start <= until);
+                if blows.count() < 3 {
+                    self.violations.push(format!("entry {} was blamed for a crash", entry.number));
+                }
             } else if !entry.fate().is_death() {
                 self.violations.push(format!("entry {} died of {reason:?}", entry.number));
             }
@@ -136,13 +153,16 @@ impl Report {
         }
     }
 
-    /// The last third of a run may need half as much again as the first, and `slack` more.
+    /// The first third of a run warms up. The last may need a fifth more than the second, and `slack`.
     fn check_flat(&mut self, what: &str, series: Vec<u64>, slack: u64) {
-        let third = series.len().div_ceil(3);
-        let (early, late) = (&series[..third], &series[series.len() - third..]);
-        let (Some(early), Some(late)) = (early.iter().max(), late.iter().max()) else { return };
-        let figure = format!("{what}: up to {early} in the first third, {late} in the last");
-        if *late > early + early / 2 + slack {
+        let peaks =
+            series.chunks(series.len().div_ceil(3).max(1)).filter_map(|third| third.iter().max());
+        let peaks: Vec<_> = peaks.copied().collect();
+        let figure = format!("{what}, at most in each third: {peaks:?}");
+        if let [first, second, last] = peaks[..]
+            && let earlier = first.max(second)
+            && last > earlier + earlier / 5 + slack
+        {
             self.violations.push(figure.clone());
         }
         self.figures.push(figure);

@@ -119,6 +119,10 @@ impl Book {
         let Some(line) = self.lines.get_mut(number).filter(|_| sent.digest() == digest) else {
             return self.violations.push(format!("entry {number} was changed"));
         };
+        if attempt > 1 && sent.fate().ends_at(attempt - 1) {
+            self.violations
+                .push(format!("entry {number} was charged an attempt that it never had"));
+        }
         let is_last = sent.fate().ends_at(attempt);
         if is_last && !std::mem::replace(&mut line.has_ended, true) {
             self.backlog -= usize::from(line.answer == Answer::Accepted);

@@ -96,21 +96,29 @@ impl Trial {
             return Err("the back end can have none of these faults".into());
         }
         for (index, blow) in schedule::plan(seed, &faults, count).into_iter().enumerate() {
-            let quota = messages * (index + 1) / count;
+            // Asking for the leader takes longer than a flood lasts.
+            let strikes_server = (Fault::RestartServer..=Fault::FreezeServer).contains(&blow.fault);
+            let leader = if strikes_server { self.backend.leader() } else { 0 };
+            let (share, accepted) = (messages / count, self.book.lock().accepted);
+            let quota = (share * (index + 1)).max(accepted + share);
             self.feed.quota.store(quota, Ordering::Relaxed);
-            self.until("the flood", |book| book.accepted >= quota - messages / count / 2).await?;
+            self.until("the flood", |book| book.accepted >= quota - share / 2).await?;
             if self.options.verbose {
                 eprintln!("fault {index}: {blow:?}");
             }
-            self.deal(&blow).await.map_err(|cause| format!("fault {index}, {blow:?}: {cause}"))?;
+            self.deal(&blow, leader)
+                .await
+                .map_err(|cause| format!("fault {index}, {blow:?}: {cause}"))?;
         }
         self.feed.quota.store(messages, Ordering::Relaxed);
         self.until("the flood", |book| book.accepted >= messages).await
     }
 
-    async fn deal(&mut self, &Blow { fault, ref victims, lasts }: &Blow) -> Result<(), String> {
-        let strikes_server = (Fault::RestartServer..=Fault::FreezeServer).contains(&fault);
-        let leader = if strikes_server { self.backend.leader() } else { 0 };
+    async fn deal(
+        &mut self,
+        &Blow { fault, ref victims, lasts }: &Blow,
+        leader: usize,
+    ) -> Result<(), String> {
         let (struck, proxies) = (Instant::now(), &self.proxies[victims.clone()]);
         let mut outage = Duration::ZERO;
         match fault {

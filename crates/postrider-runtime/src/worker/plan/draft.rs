@@ -30,7 +30,7 @@ pub(in crate::worker) fn check_concurrency(concurrency: usize) -> Planned<()> {
 }
 
 /// One queue, while consumers are added to it.
-pub(super) struct Draft<'a> {
+pub(super) struct QueueDraft<'a> {
     config: &'a Config,
     /// The configuration's entries for this queue, of which the last wins.
     overrides: Vec<&'a QueueConfig>,
@@ -43,7 +43,7 @@ pub(super) struct Draft<'a> {
     routes: Routes,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> QueueDraft<'a> {
     pub fn new(config: &'a Config, overrides: Vec<&'a QueueConfig>) -> Self {
         let (spec, options, filter, takes_batches, routes) = Default::default();
         Self { config, overrides, spec, options, filter, takes_batches, routes }

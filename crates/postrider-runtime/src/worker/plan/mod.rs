@@ -10,7 +10,7 @@ use postrider_core::DefaultRoute;
 use postrider_core::transport::QueueSpec;
 use postrider_syntax::name;
 
-use self::draft::Draft;
+use self::draft::QueueDraft;
 pub(super) use self::draft::check_concurrency;
 use super::pool::Flow;
 use super::routes::Routes;
@@ -50,13 +50,13 @@ pub(super) fn make(
     check_names_differ(&consumers)?;
     let (config, on) =
         (&bus.setup.config, |queue: &str, cause: &str| format!("on the queue {queue:?}, {cause}"));
-    let mut queues = BTreeMap::<String, Draft>::new();
+    let mut queues = BTreeMap::<String, QueueDraft>::new();
     for consumer in consumers {
         let (consumer, own) = with_attributes(worker, consumer)?;
         let queue = queue_name(worker, &consumer, &own)?;
         let draft = queues
             .entry(queue.clone())
-            .or_insert_with(|| Draft::new(config, config.entries(worker, &queue)));
+            .or_insert_with(|| QueueDraft::new(config, config.entries(worker, &queue)));
         draft.add(consumer, own).map_err(|cause| on(&queue, &cause))?;
     }
     config.check_queues(worker, &queues.keys().map(String::as_str).collect::<Vec<_>>())?;

@@ -57,7 +57,7 @@ pub(super) struct Load {
     pub running: usize,
     /// The runs that have gone on for longer than they may.
     pub stuck: usize,
-    pub is_held: bool,
+    pub is_paused: bool,
 }
 
 pub(super) struct Pool {
@@ -68,7 +68,7 @@ pub(super) struct Pool {
     is_crowded: AtomicBool,
     /// Rung when there may be room for a fetch, or the flow has changed.
     pub room: Notify,
-    /// Rung for all when a slot ends while the pool is paused.
+    /// Rung for all when a slot ends while the pool is suspended.
     slot_ended: Notify,
     /// Rung when the lookout has to look again.
     news: Notify,
@@ -82,8 +82,8 @@ struct State {
     /// When the run in each seat began. A slot keeps its seat until it ends.
     seats: Vec<Option<Instant>>,
     free_seats: Vec<usize>,
-    /// The pauses that make way for suspects. The others are `holders`.
-    pauses: usize,
+    /// They make way for suspects.
+    suspensions: usize,
     /// Whether each [`Holder`] has paused it.
     holders: [bool; 2],
     is_stopped: bool,
@@ -122,7 +122,7 @@ impl Work {
 
 impl Pool {
     pub fn new(flow: Flow, durations: Histogram) -> Self {
-        let (slots, has_lookout, seats, free_seats, pauses, holders, is_stopped, is_full) =
+        let (slots, has_lookout, seats, free_seats, suspensions, holders, is_stopped, is_full) =
             Default::default();
         let stock = Stock::new(flow);
         let state = State {
@@ -131,7 +131,7 @@ impl Pool {
             has_lookout,
             seats,
             free_seats,
-            pauses,
+            suspensions,
             holders,
             is_stopped,
             is_full,
@@ -159,8 +159,8 @@ impl Pool {
         self.is_crowded.load(Ordering::Relaxed)
     }
 
-    pub fn is_held(&self) -> bool {
-        self.state.lock().is_held()
+    pub fn is_paused(&self) -> bool {
+        self.state.lock().is_paused()
     }
 
     /// A run is stuck once it has taken longer than `limit`.
@@ -172,7 +172,7 @@ impl Pool {
             concurrency: stock.flow.concurrency,
             running: stock.running,
             stuck,
-            is_held: state.is_held(),
+            is_paused: state.is_paused(),
         }
     }
 
@@ -182,7 +182,7 @@ impl Pool {
         if state.stock.waiting().is_empty() && !claims.is_empty() && fetch_took > SLOW_FETCH {
             state.stock.pace.excuse(fetch_took);
         }
-        if !state.is_stopped && !state.is_held() {
+        if !state.is_stopped && !state.is_paused() {
             state.stock.add(claims);
             self.fill_slots(state);
         }
@@ -192,7 +192,7 @@ impl Pool {
     pub fn shed_surplus(&self) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.stock.pace.advance(now);
-        if let Some(keep) = state.stock.worth_keeping(now).filter(|_| state.pauses == 0) {
+        if let Some(keep) = state.stock.worth_keeping(now).filter(|_| state.suspensions == 0) {
             self.hand_back(state, keep);
         }
     }
@@ -214,11 +214,12 @@ impl Pool {
 
     /// Hands back what has not started and takes no more, or takes messages again. Returns whether
     /// the holder has changed its mind.
-    pub fn hold(&self, holder: Holder, is_held: bool) -> bool {
+    pub fn set_paused(&self, holder: Holder, is_paused: bool) -> bool {
         let mut state = self.state.lock();
-        let is_news = std::mem::replace(&mut state.holders[holder as usize], is_held) != is_held;
+        let is_news =
+            std::mem::replace(&mut state.holders[holder as usize], is_paused) != is_paused;
         if is_news {
-            self.hand_back(state, if is_held { 0 } else { usize::MAX });
+            self.hand_back(state, if is_paused { 0 } else { usize::MAX });
             self.room.notify_one();
         }
         is_news
@@ -229,18 +230,18 @@ impl Pool {
     }
 
     /// Starts no message until the guard is dropped.
-    pub fn pause(self: &Arc<Self>) -> Paused {
-        self.state.lock().pauses += 1;
+    pub fn suspend(self: &Arc<Self>) -> Suspended {
+        self.state.lock().suspensions += 1;
         self.news.notify_one();
-        Paused(self.clone())
+        Suspended(self.clone())
     }
 
-    /// Waits until no handler runs. The pool must be paused.
+    /// Waits until no handler runs. The pool must be suspended.
     pub async fn quiet(&self) {
         self.until(|state| state.stock.runs == 0).await;
     }
 
-    /// Takes a slot for a message that is run outside the pool. The pool must be paused.
+    /// Takes a slot for a message that is run outside the pool. The pool must be suspended.
     pub async fn reserve(self: &Arc<Self>) -> Reserved {
         self.until(|state| {
             let is_free = state.slots < state.stock.flow.concurrency;
@@ -272,7 +273,8 @@ impl Pool {
     }
 
     fn demand_of(&self, state: &State, now: Instant) -> Option<Demand> {
-        let is_open = state.pauses == 0 && self.unsettled.load(Ordering::Relaxed) < MAX_UNSETTLED;
+        let is_open =
+            state.suspensions == 0 && self.unsettled.load(Ordering::Relaxed) < MAX_UNSETTLED;
         let messages = state.stock.shortfall(now).filter(|_| is_open)?;
         Some(Demand::new(Lane::Main, messages.min(MAX_FETCH), MAX_WAITING_BYTES))
     }
@@ -285,7 +287,7 @@ impl Pool {
     }
 
     fn fill_slots(self: &Arc<Self>, mut state: MutexGuard<State>) {
-        let Some(first) = state.stock.waiting().front().filter(|_| state.pauses == 0) else {
+        let Some(first) = state.stock.waiting().front().filter(|_| state.suspensions == 0) else {
             return;
         };
         if state.has_lookout {
@@ -337,8 +339,8 @@ impl Pool {
             state.stock.finish(now, took, slot.messages);
         }
         state.has_lookout &= !std::mem::take(&mut slot.is_lookout);
-        let is_paused = state.pauses > 0;
-        let may_run = !is_paused && state.slots <= state.stock.flow.concurrency;
+        let is_suspended = state.suspensions > 0;
+        let may_run = !is_suspended && state.slots <= state.stock.flow.concurrency;
         let step = match state.stock.ready_at(now, state.is_stopped).filter(|_| may_run) {
             Some(ready_at) if ready_at <= now => {
                 state.stock.start(now).map_or(Step::End, Step::Run)
@@ -365,7 +367,7 @@ impl Pool {
         if has_room_again {
             self.room.notify_one();
         }
-        if is_paused {
+        if is_suspended {
             self.slot_ended.notify_waiters();
         }
         step
@@ -381,7 +383,7 @@ impl Pool {
 }
 
 impl State {
-    fn is_held(&self) -> bool {
+    fn is_paused(&self) -> bool {
         self.holders.contains(&true)
     }
 
@@ -393,11 +395,11 @@ impl State {
     }
 }
 
-pub(super) struct Paused(Arc<Pool>);
+pub(super) struct Suspended(Arc<Pool>);
 
-impl Drop for Paused {
+impl Drop for Suspended {
     fn drop(&mut self) {
-        self.0.change(|state| state.pauses -= 1);
+        self.0.change(|state| state.suspensions -= 1);
     }
 }
 

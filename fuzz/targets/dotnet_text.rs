@@ -7,10 +7,12 @@ use postrider_core::{HeaderValue, Value};
 mod text;
 
 fn check<T: HeaderValue>(value: &Value) {
-    let Ok(Some(written)) = text::from_header::<T>(value).and_then(|read| text::to_header(&read)) else {
+    let Ok(Some(written)) = text::from_header::<T>(value).and_then(|read| text::to_header(&read))
+    else {
         return;
     };
-    let again = text::from_header::<T>(&written.clone().into()).and_then(|read| text::to_header(&read));
+    let again =
+        text::from_header::<T>(&written.clone().into()).and_then(|read| text::to_header(&read));
     assert_eq!(again, Ok(Some(written)), "{} of {value:?}", std::any::type_name::<T>());
 }
 

@@ -57,8 +57,8 @@ pub async fn receive_from_parent<T: DeserializeOwned>() -> Result<Option<T>> {
     Ok(line.map(|line| serde_json::from_str(&line)).transpose()?)
 }
 
-pub fn peak_resident_mebibytes() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
+pub fn peak_resident_mebibytes(process: u32) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
     Ok(peak.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }

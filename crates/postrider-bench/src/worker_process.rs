@@ -84,7 +84,10 @@ pub async fn serve() -> Result<()> {
         std::process::exit(1);
     }
     let handled = worker.stop().await?;
-    send_to_parent(&Event::Stopped { handled, peak_mebibytes: peak_resident_mebibytes()? })
+    send_to_parent(&Event::Stopped {
+        handled,
+        peak_mebibytes: peak_resident_mebibytes(std::process::id())?,
+    })
 }
 
 async fn report_progress(shift: &Shift) -> Result<()> {

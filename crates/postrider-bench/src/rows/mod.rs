@@ -1,6 +1,7 @@
 //! The workloads. A row is a function that records figures with their targets, and a line in [`ROWS`].
 
 mod backlogs;
+mod command;
 mod derive;
 mod handlers;
 mod headline;
@@ -63,6 +64,7 @@ const ROWS: &[Row] = &[
     Row::new("idle", "200 idle queues in one worker", |t| workers::idle(t).boxed())
         .with_numbered_queues(workers::IDLE_QUEUES),
     Row::new("processes", "1, 2 and 4 worker processes on one queue", |t| workers::processes(t).boxed()),
+    Row::new("command", "The `postrider` on PATH publishes 1,000,000 lines, and it and its dashboard count them", |t| command::run(t).boxed()),
     Row::new("codec", "Encoding and decoding through the derive", |t| derive::codec(t).boxed())
         .on(&[Server::None]),
     Row::new("build", "Building 200 derived messages", |t| derive::build(t).boxed())

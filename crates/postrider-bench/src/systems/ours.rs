@@ -48,12 +48,16 @@ impl Postrider {
     }
 
     async fn connect_with(place: &Place, options: &[(&str, &str)]) -> Result<Self> {
+        Ok(Self { bus: postrider::connect(Self::url(place, options)?).await? })
+    }
+
+    pub fn url(place: &Place, options: &[(&str, &str)]) -> Result<String> {
         if Server::SQL.contains(&place.server) {
-            return Ok(Self { bus: postrider::connect(&place.url).await? });
+            return Ok(place.url.clone());
         }
         let mut url = Url::parse(&place.url)?;
         url.query_pairs_mut().append_pair("namespace", &place.name).extend_pairs(options);
-        Ok(Self { bus: postrider::connect(url.as_str()).await? })
+        Ok(url.into())
     }
 
     async fn declared(place: &Place, options: &[(&str, &str)]) -> Result<Self> {
@@ -72,7 +76,8 @@ impl Postrider {
 
     pub async fn held_in(&self, queue: &str) -> Result<u64> {
         let counts = self.bus.admin().counts(queue).await?;
-        Ok(counts.ready + [counts.dead, counts.delayed, counts.running].iter().flatten().sum::<u64>())
+        Ok(counts.ready
+            + [counts.dead, counts.delayed, counts.running].iter().flatten().sum::<u64>())
     }
 }
 

@@ -23,7 +23,7 @@ async fn check(fx: Fixture) {
         ("Requests", can.replies),
         ("Unique", can.unique),
         ("Dequeue", can.columns),
-        ("Outbox", transport.transactions().is_some()),
+        ("SQL", transport.transactions().is_some()),
         ("Browsing", can.quiet_browsing),
         ("Queue", can.queue_arguments),
     ];

@@ -3,9 +3,9 @@
 //! A row has its key from its publish until it is first claimed, and a unique index settles races.
 //! Since the key is in the row, none can be left behind.
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
+use foldhash::HashSet;
 use postrider_core::{Fingerprint, Result, UnixMillis};
 
 use crate::dialect::{Connection, Dialect, Row};
@@ -95,7 +95,7 @@ async fn lock<D: Dialect>(
     keys: &[Fingerprint],
 ) -> Result<HashSet<Fingerprint>> {
     let now = UnixMillis::now().0.cast_signed();
-    let (mut held, mut expired) = (HashSet::new(), Vec::new());
+    let (mut held, mut expired) = (HashSet::default(), Vec::new());
     for (key, until) in holders(store, connection, keys, "{share}").await? {
         if until > now { _ = held.insert(key) } else { expired.push(key) }
     }
@@ -131,16 +131,17 @@ async fn holders<D: Dialect>(
     Ok(found)
 }
 
-/// A key's first four bytes.
-pub fn start(Fingerprint([a, b, c, d, ..]): Fingerprint) -> i64 {
-    i32::from_be_bytes([a, b, c, d]).into()
+/// A key's first three bytes.
+pub fn start(Fingerprint([a, b, c, ..]): Fingerprint) -> i64 {
+    (i32::from_be_bytes([a, b, c, 0]) >> 8).into()
 }
 
 /// A JSON array of them. In order, they are quicker to look up.
 fn starts(keys: &[Fingerprint]) -> String {
     let mut starts: Vec<_> = keys.iter().copied().map(start).collect();
     starts.sort_unstable();
-    format!("{starts:?}")
+    // Integers always serialise.
+    serde_json::to_string(&starts).unwrap_or_default()
 }
 
 fn with_keys<'a, D: Dialect>(

@@ -50,7 +50,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         .route("/metrics", get(async move || metrics.render()))
         .route("/livez", get(async move || status(live.is_live())))
         .route("/readyz", get(async move || status(ready.is_ready())))
-        .nest("/postrider", Dashboard::new(&bus, Access::loopback()).router());
+        .nest_service("/postrider", Dashboard::new(&bus, Access::loopback()).router());
     println!("http://{}/postrider, /metrics, /livez and /readyz", listener.local_addr()?);
 
     tokio::select! {

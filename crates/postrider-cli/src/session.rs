@@ -141,10 +141,17 @@ impl Session {
     }
 
     pub async fn note_doubt(&self, queue: &str) -> Result<()> {
-        self.doubt(queue)
-            .await?
-            .into_iter()
-            .for_each(|doubt| output::note(format_args!("note: {doubt}")));
+        let mut doubt = self.doubt(queue).await?;
+        if doubt.is_none()
+            && self.admin().await?.queue(queue).await.is_ok_and(|it| {
+                it.workers == 0 && it.counts.delayed.is_none() && it.counts.ready == 0
+            })
+        {
+            doubt = Some(format!(
+                "the queue `{queue}` has no ready message and no worker; is that its name?"
+            ));
+        }
+        doubt.into_iter().for_each(|doubt| output::note(format_args!("note: {doubt}")));
         Ok(())
     }
 

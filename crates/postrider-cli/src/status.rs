@@ -11,8 +11,11 @@ pub async fn queues(session: &Session, names: &[String]) -> Result<()> {
     for name in names {
         queues.push(admin.queue(name).await?);
     }
+    let mut has_gap = false;
     if names.is_empty() {
-        queues = whole(admin.overview().await?.queues);
+        let listed = admin.overview().await?.queues;
+        has_gap = listed.gap.is_some();
+        queues = whole(listed);
     }
     let row = |QueueInfo { name, counts, paused, workers, .. }: &QueueInfo| {
         let oldest = if counts.ready > 0 {
@@ -35,7 +38,11 @@ pub async fn queues(session: &Session, names: &[String]) -> Result<()> {
     };
     match session.json {
         true => output::json(&queues),
-        false if queues.is_empty() => output::lines(["No queue has a message or a live worker."]),
+        false if queues.is_empty() => output::lines([if has_gap {
+            "No queue has a live worker."
+        } else {
+            "No queue has a message or a live worker."
+        }]),
         false => output::table(
             ["QUEUE", ">READY", ">DELAYED", ">RUNNING", ">DEAD", ">OLDEST", ">WORKERS", ""],
             queues.iter().map(row),
@@ -124,7 +131,9 @@ pub async fn doctor(session: &Session) -> Result<()> {
 /// The items, after a warning if there may be more.
 pub fn whole<T>(listing: Listing<T>) -> Vec<T> {
     listing.gap.iter().for_each(|gap| {
-        output::note(format_args!("warning: this covers only what live workers consume: {gap}"))
+        output::note(format_args!(
+            "warning: this covers only what live workers consume, so name any other queue: {gap}"
+        ))
     });
     listing.items
 }

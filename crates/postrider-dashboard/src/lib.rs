@@ -6,7 +6,7 @@
 //! # #[tokio::main] async fn main() -> postrider::Result<()> {
 //! let bus = postrider::connect("memory://").await?;
 //! let dashboard = Dashboard::new(&bus, Access::token("a long random secret")?);
-//! let app: axum::Router = axum::Router::new().nest("/postrider", dashboard.router());
+//! let app: axum::Router = axum::Router::new().nest_service("/postrider", dashboard.router());
 //! # Ok(()) }
 //! ```
 

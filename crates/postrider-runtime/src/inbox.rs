@@ -1,13 +1,12 @@
 //! Effects that commit with the record of their message.
 
 use std::any::Any;
-use std::ops::DerefMut;
 use std::time::Duration;
 
 use postrider_core::transport::Transactions;
 use postrider_core::{Error, ErrorKind, Result};
 
-use crate::{Bus, Delivery};
+use crate::{Bus, Delivery, SqlTransaction};
 
 impl Bus {
     /// A record, in this bus's database, of the messages that have had the effect `name`.
@@ -22,7 +21,7 @@ impl Bus {
     pub(crate) fn transactions(&self) -> Result<&dyn Transactions> {
         self.shared.transport.transactions().ok_or_else(|| {
             let cause = format!(
-                "the {} transport cannot join a SQL transaction",
+                "the {} transport cannot join a SQL transaction, as a bus on that database can; its `outbox()` takes messages for this one",
                 self.shared.capabilities.name
             );
             Error::new(ErrorKind::Unsupported, cause)
@@ -54,9 +53,9 @@ impl Inbox {
     pub async fn admit(
         &self,
         delivery: &Delivery,
-        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
+        transaction: &mut impl SqlTransaction,
     ) -> Result<bool> {
-        self.admit_for("", delivery, &mut **transaction).await
+        self.admit_for("", delivery, transaction.connection()).await
     }
 
     /// Each `handler` has records of its own.

@@ -17,6 +17,7 @@ mod report;
 mod request;
 mod retry;
 mod telemetry;
+mod transaction;
 mod worker;
 
 pub use self::config::{Config, QueueConfig, RetryConfig};
@@ -32,6 +33,7 @@ pub use publish::{Publish, PublishAll, Receipt};
 pub use report::{ErrorAction, ErrorReport, ReportedMessage};
 pub use request::PendingReply;
 pub use retry::Retry;
+pub use transaction::SqlTransaction;
 pub use worker::{ConsumerHealth, Health, Stats, Status, Worker, WorkerBuilder, WorkerHandle};
 
 /// What generated code calls. Not for use by hand.
@@ -39,5 +41,7 @@ pub use worker::{ConsumerHealth, Health, Stats, Status, Worker, WorkerBuilder, W
 pub mod __private {
     pub use inventory;
 
-    pub use crate::handler::{Annotated, Call, Input, LACKS_REPLY, Need, Registration, Verdict};
+    pub use crate::handler::{
+        Annotated, Call, Input, LACKS_REPLY, Need, Registration, Verdict, is_argument,
+    };
 }

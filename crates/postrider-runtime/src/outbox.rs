@@ -101,7 +101,15 @@ impl Bus {
             }
         };
         let consumer = Consumer::new().queue(QUEUE).concurrency(512).retry(Retry::default());
-        self.without_middleware().worker(RELAY).consumer(consumer.handle("forward", forward))
+        let can = &self.shared.capabilities;
+        let is_reversed = can.durable && self.transactions().is_err();
+        let mistake = is_reversed.then(|| {
+            format!("a bus on {} has no outbox; call `database.relay(&target)`", can.name)
+        });
+        self.without_middleware()
+            .worker(RELAY)
+            .consumer(consumer.handle("forward", forward))
+            .refused(mistake)
     }
 }
 

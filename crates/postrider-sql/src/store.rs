@@ -58,7 +58,9 @@ impl<D: Dialect> Store<D> {
             let result =
                 work(&store, &mut held).await.map_err(|error| match (access, error.kind()) {
                     // It may have committed by itself.
-                    (Access::Insert, ErrorKind::Unavailable) => error.with_unknown_outcome(),
+                    (Access::Insert, ErrorKind::Unavailable) if D::SYNTAX.can_give_up => {
+                        error.with_unknown_outcome()
+                    }
                     _ => error,
                 });
             let finished = store.database.finish(held, result.as_ref().err()).await;

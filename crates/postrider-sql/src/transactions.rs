@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use postrider_core::transport::{Outgoing, Published, Transactions, background};
-use postrider_core::{Error, Result};
+use postrider_core::{Error, ErrorKind, Result};
 
 use crate::columns;
 use crate::dialect::{Access, Connection, Dialect};
@@ -28,7 +28,7 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
     ) -> Result<Vec<Result<Published>>> {
         let (store, connection) = (&self.0, ours::<D>(connection)?);
         if let Some(lock) = D::SYNTAX.write_lock {
-            connection.execute(store.query(lock, &[])).await?;
+            connection.execute(store.query(lock, &[])).await.map_err(explain)?;
         }
         let mut results = vec![Ok(()); batch.len()];
         let mut checked = Vec::new();
@@ -49,8 +49,12 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
                 fail_alone(result, ensured)?;
             }
         }
-        let (routed, _) = Accepted::of(batch, &results).insert(store, connection).await?;
-        Ok(conclude(batch, results, routed))
+        let (routed, _) =
+            Accepted::of(batch, &results).insert(store, connection).await.map_err(explain)?;
+        Ok(conclude(batch, results, routed)
+            .into_iter()
+            .map(|result| result.map_err(explain))
+            .collect())
     }
 
     async fn record(
@@ -66,7 +70,23 @@ impl<D: Dialect> Transactions for SqlTransport<D> {
         let key = store.tables.namespace.qualify(key);
         let sql = "{insert_new} {$inbox} (record, expires_at) VALUES (?1, {now} + ?2) {if_new}";
         let arguments = [Bytes(key.as_bytes()), Integer(millis(keep_for).min(i64::MAX / 2))];
-        Ok(connection.execute(store.query(sql, &arguments)).await? == 1)
+        Ok(connection.execute(store.query(sql, &arguments)).await.map_err(explain)? == 1)
+    }
+}
+
+/// Adds the remedy to what a mix-up of two databases or buses looks like.
+fn explain(error: Error) -> Error {
+    let lacks = |words: &&str| error.to_string().contains(words);
+    match error.kind() {
+        ErrorKind::Unroutable => {
+            error.context("if it is for another bus, publish through `outbox()`; on this one")
+        }
+        ErrorKind::Refused
+            if ["no such table", "does not exist", "doesn't exist"].iter().any(lacks) =>
+        {
+            Error::invalid(format!("the transaction must be on the bus's own database: {error}"))
+        }
+        _ => error,
     }
 }
 

@@ -57,7 +57,8 @@ pub use postrider_runtime::{
     ErrorReport, Handler, HandlerError, Handling, Health, Inbox, IntoFilter, IntoOutcome,
     IntoOutcomes, IntoReply, Middleware, Outcome, PendingReply, Poison, PoisonAction,
     PoisonHandler, PoisonToDirectory, Publish, PublishAll, Publishing, QueueConfig, Receipt,
-    ReportedMessage, Retry, RetryConfig, State, Stats, Status, Worker, WorkerBuilder, WorkerHandle,
+    ReportedMessage, Retry, RetryConfig, SqlTransaction, State, Stats, Status, Worker,
+    WorkerBuilder, WorkerHandle,
 };
 pub use test_bus::TestBus;
 

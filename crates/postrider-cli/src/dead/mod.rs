@@ -125,8 +125,11 @@ impl Dead {
 async fn queues(session: &Session, named: Option<&str>) -> Result<Vec<String>> {
     let admin = session.admin().await?;
     let Some(queue) = named else {
-        let listed = crate::status::whole(admin.overview().await?.queues);
-        return Ok(listed
+        let listed = admin.overview().await?.queues;
+        if let Some(gap) = listed.gap.as_ref().filter(|_| listed.items.is_empty()) {
+            return Err(Exit::usage(format!("no queue can be searched unless it is named: {gap}")));
+        }
+        return Ok(crate::status::whole(listed)
             .into_iter()
             .filter(|queue| queue.counts.dead != Some(0))
             .map(|queue| queue.name)
@@ -163,7 +166,9 @@ impl Selection {
 impl Chosen {
     async fn by_queue(&self, session: &Session) -> Result<ByQueue> {
         if !self.all && !self.selection.is_narrowed() {
-            return Err(Exit::usage("say which dead letters: --id, --group, --search or --all"));
+            return Err(Exit::usage(
+                "say which dead letters: --id, --group, --search or --all; a word with no option is taken for the queue",
+            ));
         }
         self.selection.by_queue(session).await
     }

@@ -36,6 +36,9 @@ pub struct Publish {
     /// The subject on that exchange
     #[arg(long, conflicts_with = "queue")]
     subject: Option<String>,
+    /// Let a message that matches no binding be dropped
+    #[arg(long, conflicts_with = "queue")]
+    allow_unrouted: bool,
     /// The file, with one JSON value a line [default: standard input]
     #[arg(long, short)]
     file: Option<PathBuf>,
@@ -81,6 +84,20 @@ impl Publish {
         let bus = session.creating_bus().await?.clone();
         let can = bus.transport().capabilities();
         can.require("columns", !self.column.is_empty(), can.columns)?;
+
+        if let Some(queue) = &self.queue
+            && let Ok(Ok(workers)) =
+                tokio::time::timeout(Duration::from_secs(1), bus.admin().workers()).await
+        {
+            let read = Vec::from_iter(
+                workers.iter().flat_map(|worker| &worker.consumers).map(|it| &*it.queue),
+            );
+            if !read.is_empty() && !read.contains(&&**queue) {
+                output::note(format_args!(
+                    "note: no live worker reads `{queue}`; `postrider workers` lists what they do"
+                ));
+            }
+        }
 
         let (progress, skips_bad, mut stop) =
             (input.progress.clone(), self.skip_bad, pin!(stop_signal()?));
@@ -173,6 +190,7 @@ impl Publish {
         publish = self.queue.iter().fold(publish, PublishAll::to_queue);
         publish = self.exchange.iter().fold(publish, PublishAll::to_exchange);
         publish = self.subject.iter().fold(publish, PublishAll::subject);
+        publish = if self.allow_unrouted { publish.allow_unrouted() } else { publish };
         self.priority.into_iter().fold(publish, PublishAll::priority)
     }
 }

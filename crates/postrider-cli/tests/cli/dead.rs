@@ -136,6 +136,8 @@ pub async fn error_queue(fx: Fixture) {
     fx.dead_letters(ERRORS, 3).await;
     worker.shutdown().await.unwrap();
 
+    let unnamed = run(&fx, &["dead", "list"]).await;
+    assert!(unnamed.out.contains("no stock") || unnamed.code == 2, "{unnamed:?}");
     let group = json(&fx, &["dead", "list", ERRORS]).await[0].take();
     assert_eq!((&group["pattern"], &group["count"]), (&"no stock".into(), &3.into()));
     let letter = json(&fx, &["dead", "list", ERRORS, "--messages"]).await[1].take();

@@ -186,7 +186,7 @@ pub async fn dashboard_access(fx: Fixture) {
 
 pub async fn mounted_dashboard(fx: Fixture) {
     let app = axum::Router::new()
-        .nest(
+        .nest_service(
             "/ops/bus",
             Dashboard::new(&fx.bus, Access::checked_elsewhere(["Admin.example"])).router(),
         )
@@ -199,6 +199,10 @@ pub async fn mounted_dashboard(fx: Fixture) {
     assert_eq!(
         ask(&format!("{url}/ops/bus"), &[], "").await.headers()["location"],
         "./bus/index.html"
+    );
+    assert_eq!(
+        ask(&format!("{url}/ops/bus/"), &[], "").await.headers()["location"],
+        "./index.html"
     );
     assert_eq!(
         ask(&format!("{url}/ops/bus/api/overview"), &[("host", "admin.example:443")], "")

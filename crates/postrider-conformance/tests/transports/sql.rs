@@ -112,6 +112,7 @@ macro_rules! with_pool {
                     .case(target, "many_buses_start_on_blank_tables_with_a_prefix", blank_database)
                     .case(target, "printed_migrations_work_and_a_newer_schema_is_refused", printed)
                     .case(target, "a_publish_commits_or_rolls_back_with_its_transaction", transactions)
+                    .case(target, "a_mix_up_of_buses_or_databases_is_explained", mix_ups)
                     .case(target, "a_relay_forwards_the_outbox_with_its_ids_and_routes", relay)
                     .case(target, "an_inbox_admits_a_message_once_and_is_pruned", inbox)
                     .case(target, "a_handlers_transaction_commits_once_and_only_on_success", once)
@@ -236,6 +237,8 @@ macro_rules! with_pool {
                 outbox.publish(&Placed { id: 2 }).subject("unbound").allow_unrouted().in_transaction(&mut transaction).await.unwrap();
                 transaction.commit().await.unwrap();
 
+                let findings = fx.bus.admin().diagnose().await.unwrap();
+                assert!(findings.iter().any(|finding| finding.advice.starts_with("no relay")), "{findings:?}");
                 let relay = fx.bus.relay(&target).start().await.unwrap();
                 let delivery = seen.next().await;
                 assert_eq!((delivery.message_id(), delivery.subject()), (receipt.message_id(), "placed"));
@@ -249,6 +252,20 @@ macro_rules! with_pool {
                 fx.bus.republish("postrider-outbox", &letter).await.unwrap();
                 let arrived = eventually("the relay", async || target.admin().counts("later").await.unwrap().ready == 1);
                 fx.bus.relay(&target).run_until(arrived).await.unwrap();
+            }
+
+            async fn mix_ups(fx: Fixture) {
+                let (pool, memory) = (pool(&fx.url).await, postrider::connect("memory://").await.unwrap());
+                let worker = || fx.bus.worker("test").handler(|_: Job, _: Transaction<$database>| async {}).state(pool.clone());
+                for (worker, cause) in [(worker(), "`.state(database.inbox("), (worker().state(memory.inbox("a")), "cannot join")] {
+                    assert!(worker.start().await.unwrap_err().to_string().contains(cause));
+                }
+                let elsewhere = fx.on(&with_own_tables(&fx)).await.bus;
+                run(&pool, &format!("DROP TABLE {}_messages", fx.namespace)).await;
+                for (publish, cause) in [(fx.bus.publish(&Placed { id: 1 }), "`outbox()`"), (elsewhere.publish(&job(1)), "the bus's own database")] {
+                    let error = publish.in_transaction(&mut pool.begin().await.unwrap()).await.unwrap_err();
+                    assert!(error.to_string().contains(cause), "{error}");
+                }
             }
 
             async fn inbox(fx: Fixture) {

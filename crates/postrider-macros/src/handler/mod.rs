@@ -78,9 +78,16 @@ fn registration(function: &ItemFn, message: &Type, options: &Options) -> TokenSt
         const __HANDLER: #root::__private::Annotated<#message> = #root::__private::Annotated::handler(&#ident);
         const _: () = ::core::assert!(!__HANDLER.lacks_reply, "{}", #root::__private::LACKS_REPLY);
     };
+    let arguments = function.sig.inputs.iter().skip(1).filter_map(|argument| match argument {
+        FnArg::Typed(syn::PatType { ty, .. }) => {
+            Some(quote!(#root::__private::is_argument::<#ty>();))
+        }
+        FnArg::Receiver(_) => None,
+    });
     quote! {
         #(#conditions)*
         const _: () = {
+            #(#arguments)*
             #annotated
             #pattern_checks
             #root::__private::inventory::submit! {
@@ -107,8 +114,8 @@ fn pattern_checks(message: &Type, shown: &str, options: &Options) -> TokenStream
              message or to the handler"
         );
         let no_match = format!(
-            "the pattern {:?} can never match the subject of `{shown}`; if publishers override the \
-             subject, add `unchecked`",
+            "the pattern {:?} can never match the subject of `{shown}`: `*` is one word, and `#` any \
+             number; if publishers override the subject, add `unchecked`",
             pattern.value()
         );
         quote_spanned! {pattern.span()=>

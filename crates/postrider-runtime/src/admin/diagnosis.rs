@@ -4,6 +4,7 @@ use postrider_core::Result;
 use postrider_core::transport::{Finding, Severity};
 
 use super::{Admin, BindingInfo, Overview, QueueInfo, WorkerInfo};
+use crate::outbox;
 
 impl Admin {
     /// Checks the server's version and durability, the queues, the bindings and the workers.
@@ -23,9 +24,18 @@ impl Admin {
         });
         findings.extend(queues.items.iter().flat_map(of_queue));
         let wanted: BTreeSet<_> = workers.iter().flat_map(WorkerInfo::bindings).collect();
-        findings.extend(
-            bindings.items.iter().filter(|binding| !wanted.contains(binding)).map(leftover),
-        );
+        let consumers = || workers.iter().flat_map(|worker| &worker.consumers);
+        let unwanted = bindings.items.iter().filter(|binding| !wanted.contains(binding));
+        findings
+            .extend(unwanted.map(|it| leftover(it, consumers().any(|one| one.queue == it.queue))));
+        for QueueInfo { name, counts, .. } in &queues.items {
+            let error = consumers()
+                .filter(|one| one.queue == *name)
+                .find_map(|one| one.last_error.as_ref());
+            findings.extend(error.filter(|_| counts.delayed > Some(0)).map(|error| {
+                Finding::warning(format!("the queue {name:?} has delayed messages, and its last error was: {error}"), "they may be waiting for another attempt; `postrider peek --state delayed` shows them")
+            }));
+        }
         findings.extend(workers.iter().filter(|worker| !worker.is_ready).map(unwell));
         Ok(findings)
     }
@@ -38,22 +48,32 @@ fn of_queue(
     let findings = [
         (*workers == 0 && waiting > 0).then(|| {
             Finding::warning(
-                format!("no live worker consumes the queue {name:?}, where {waiting} messages wait"),
-                "start its worker; if the queue is a typing mistake or no longer needed, `postrider purge` empties it",
+                format!("no live worker consumes the queue {name:?} (waiting: {waiting})"),
+                match &**name {
+                    outbox::QUEUE => "no relay is running; start `database.relay(&target)`",
+                    _ => "start its worker; only if no worker ever will, as after a typing mistake, `postrider purge` empties it",
+                },
             )
         }),
         paused.then(|| Finding::warning(format!("the queue {name:?} is paused"), "`postrider resume` ends that")),
-        (dead > 0).then(|| Finding::warning(format!("the queue {name:?} has {dead} dead letters"), "`postrider dead list` shows why")),
+        (dead > 0).then(|| Finding::warning(format!("the queue {name:?} has dead letters: {dead}"), "`postrider dead list` shows why")),
     ];
     findings.into_iter().flatten()
 }
 
-fn leftover(BindingInfo { exchange, queue, pattern }: &BindingInfo) -> Finding {
+fn leftover(BindingInfo { exchange, queue, pattern }: &BindingInfo, has_worker: bool) -> Finding {
     Finding::warning(
         format!(
             "no live worker asks for the binding of the queue {queue:?} to {pattern:?} on the exchange {exchange:?}"
         ),
-        "it goes on filling that queue; if it is left over from an older worker, `postrider unbind` removes it",
+        match has_worker {
+            true => {
+                "it goes on filling that queue; if it is left over from an older worker, `postrider unbind` removes it"
+            }
+            false => {
+                "it keeps messages for a worker that is down; `postrider unbind` it only if that worker is gone for good"
+            }
+        },
     )
 }
 

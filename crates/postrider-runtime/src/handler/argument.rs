@@ -12,7 +12,7 @@ pub struct State<T>(pub T);
 /// a hook, [`Completion`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an argument of a handler",
-    note = "the message comes first; after it, take `State<T>` or `Delivery`"
+    note = "the message comes first; after it, take `postrider::State<T>` (not axum's), `Delivery` or `postrider::sql::Transaction` (not sqlx's)"
 )]
 pub trait Argument: Sized + Send + 'static {
     #[doc(hidden)]
@@ -21,6 +21,9 @@ pub trait Argument: Sized + Send + 'static {
     #[doc(hidden)]
     fn get(call: &mut Call) -> impl Future<Output = Result<Self, Verdict>> + Send;
 }
+
+/// Has the compiler point at a parameter that does not fit.
+pub const fn is_argument<T: Argument>() {}
 
 /// What must be there for an argument, which a worker checks when it starts.
 #[derive(Clone, Copy)]
@@ -61,6 +64,7 @@ impl States {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
     fn needs() -> Vec<Need> {
         vec![Need::State { id: TypeId::of::<T>(), name: type_name::<T>() }]
@@ -76,6 +80,7 @@ impl<T: Clone + Send + Sync + 'static> Argument for State<T> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Argument for Delivery {
     fn needs() -> Vec<Need> {
         vec![Need::Delivery]
@@ -86,6 +91,7 @@ impl Argument for Delivery {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Argument for Completion {
     fn needs() -> Vec<Need> {
         vec![Need::Completion]

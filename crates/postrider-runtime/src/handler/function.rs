@@ -13,9 +13,9 @@ use crate::guard::Mishap;
 /// It takes the message, then up to eight [`Argument`]s, and returns an [`IntoOutcome`] or, for a
 /// request, an [`IntoReply`]. Or it takes a [`Batch`], and returns an [`IntoOutcomes`].
 #[diagnostic::on_unimplemented(
-    message = "this is not a handler of `{M}`",
+    message = "this is not a handler",
     label = "not a handler",
-    note = "a handler is async, and takes its message or a `Batch` first, then any of `State<T>` and `Delivery`",
+    note = "a handler is async, and takes its message or a `Batch` first, then any of `postrider::State<T>`, `Delivery` and `postrider::sql::Transaction`",
     note = "it returns `()`, `Outcome`, or a `Result` of either whose error is `Display`; for a request, the reply in place of `()`",
     note = "its future must be `Send`, and what a closure captures must be `Clone + Send + Sync`"
 )]

@@ -12,7 +12,7 @@ mod outcome;
 mod registry;
 
 pub(crate) use self::argument::States;
-pub use self::argument::{Argument, Need, State};
+pub use self::argument::{Argument, Need, State, is_argument};
 pub use self::batch::{Batch, Input, IntoOutcomes};
 pub use self::call::Call;
 pub use self::completion::{Completion, HandlerError};

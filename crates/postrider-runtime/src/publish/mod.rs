@@ -6,7 +6,6 @@ mod send;
 use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
-use std::ops::DerefMut;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -22,7 +21,7 @@ pub(crate) use self::check::check_contents;
 pub(crate) use self::draft::{Draft, new_id, start_anew};
 pub(crate) use self::gather::{Cargo, Gatherer};
 use self::send::{Exit, Transaction, no_bus};
-use crate::Bus;
+use crate::{Bus, SqlTransaction};
 
 /// A publish that has not been sent yet. Set its options, then await it.
 ///
@@ -211,11 +210,8 @@ impl<T> Publish<T> {
 impl Publish {
     /// Stores the message in a sqlx transaction on the bus's own database. It appears when that
     /// commits, and is gone if that rolls back.
-    pub async fn in_transaction(
-        self,
-        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
-    ) -> Result<Receipt> {
-        the_one(self.send_on(&mut **transaction).await?)
+    pub async fn in_transaction(self, transaction: &mut impl SqlTransaction) -> Result<Receipt> {
+        the_one(self.send_on(transaction.connection()).await?)
     }
 
     /// Sets its id, in place of a new UUID.
@@ -230,9 +226,9 @@ impl PublishAll {
     /// commits, and are gone if that rolls back.
     pub async fn in_transaction(
         self,
-        transaction: &mut impl DerefMut<Target: Any + Send + Sized>,
+        transaction: &mut impl SqlTransaction,
     ) -> Result<Vec<Receipt>> {
-        all_or_the_failures(self.send_on(&mut **transaction).await?)
+        all_or_the_failures(self.send_on(transaction.connection()).await?)
     }
 }
 

@@ -144,6 +144,11 @@ impl WorkerBuilder {
         self.start().await?.run_until(stop).await
     }
 
+    /// Has it fail to start, for this cause.
+    pub(crate) fn refused(self, cause: Option<String>) -> Self {
+        Self { mistake: cause, ..self }
+    }
+
     fn plan(&self) -> Result<Vec<QueuePlan>> {
         let Settings { name, bus, .. } = &self.settings;
         let queues = self

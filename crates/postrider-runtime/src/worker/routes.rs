@@ -119,6 +119,9 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
         return Err(format!("{who} takes two transactions, which could not commit together"));
     }
     call.needs.iter().try_for_each(|need| match need {
+        Need::State { id, name } if !states.contains(*id) && call.takes_transaction() => Err(format!(
+            "{who} needs a `{name}` as state; its `Transaction` comes from `.state(pool)` and `.state(database.inbox(\"name\"))`"
+        )),
         Need::State { id, name } if !states.contains(*id) => {
             Err(format!("{who} takes `State<{name}>`; give the worker one with `.state(..)`"))
         }
@@ -133,7 +136,7 @@ fn check_needs(who: &str, call: &Callable, states: &States, is_hook: bool) -> Re
              no reply; use `Inbox::admit`, and reply in either case"
         )),
         Need::Transaction => states.get::<crate::Inbox>().map_or(Ok(()), |inbox| {
-            inbox.checked().map(drop).map_err(|error| format!("{who} takes a `Transaction`, but the worker's `Inbox` cannot be used: {error}; make it from a bus on the pool's database"))
+            inbox.checked().map(drop).map_err(|error| format!("{who} takes a `Transaction`, but the worker's `Inbox` cannot be used: {error}"))
         }),
         Need::Completion if !is_hook => {
             Err(format!("{who} takes `Completion`, as only a hook can"))

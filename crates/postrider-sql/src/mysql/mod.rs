@@ -179,6 +179,7 @@ fn convert(error: sqlx::Error) -> Error {
         1158..=1161 | 1180 | 1047 => ErrorKind::Unavailable,
         1290 | 1792 | 1836 => return read_only(failure.message()),
         1062 => return crate::unique::taken(failure.message()),
+        1049 => ErrorKind::Invalid,
         1153 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,
     };

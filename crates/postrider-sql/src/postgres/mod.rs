@@ -189,6 +189,7 @@ fn convert(error: sqlx::Error) -> Error {
         ("28", _) | (_, "42501") => ErrorKind::Denied,
         // Connections, deadlocks, resources, shutdowns; locks, an idle transaction.
         ("08" | "40" | "53" | "57" | "58", _) | (_, "55P03" | "25P03") => ErrorKind::Unavailable,
+        (_, "3D000") => ErrorKind::Invalid,
         (_, "25006") => return read_only(failure.message()),
         (_, "23505") => return crate::unique::taken(failure.message()),
         _ => ErrorKind::Refused,

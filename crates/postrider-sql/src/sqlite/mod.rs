@@ -175,6 +175,10 @@ impl Dialect for Sqlite {
             // Only a lone statement, outside any transaction, can find the file locked.
             match rows.as_values(tables, connection).await {
                 Err(error) if waits_for_lock(&error, deadline).await => {}
+                // A commit whose sync has failed may be on the disk.
+                Err(error) if error.kind() == ErrorKind::Unavailable && !is_locked(&error) => {
+                    return Err(error.with_unknown_outcome());
+                }
                 result => return result,
             }
         }

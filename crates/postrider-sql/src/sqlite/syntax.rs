@@ -61,7 +61,12 @@ pub fn convert(error: sqlx::Error) -> Error {
         18 => ErrorKind::TooLarge,
         _ => ErrorKind::Refused,
     };
-    Error::new(kind, format!("SQLite: {}", failure.message()))
+    let advice = if code & 0xff == 5 {
+        "; if by a transaction of the caller's, use `in_transaction`"
+    } else {
+        ""
+    };
+    Error::new(kind, format!("SQLite: {}{advice}", failure.message()))
 }
 
 /// Whether another connection holds a lock that this one needs.

@@ -17,6 +17,7 @@ use crate::{Argument, ErrorKind, Inbox, State};
 /// It derefs to the connection, as sqlx's own transaction does.
 pub struct Transaction<DB: Database>(OwnedMutexGuard<sqlx::Transaction<'static, DB>>);
 
+#[diagnostic::do_not_recommend]
 impl<DB: Database> Argument for Transaction<DB>
 where
     for<'c> &'c mut DB::Connection: Executor<'c, Database = DB>,
@@ -32,7 +33,7 @@ where
         let handler = call.handler.as_deref().unwrap_or_default();
         let is_new = inbox.admit_for(handler, &call.delivery, &mut *transaction).await;
         let is_new = is_new.map_err(|error| match error.kind() {
-            ErrorKind::Unavailable => call.defer(&error),
+            ErrorKind::Unavailable | ErrorKind::Invalid => call.defer(&error),
             _ => call.fail(error),
         });
         if !is_new? {

@@ -90,6 +90,7 @@ pub async fn send(fx: Fixture) {
     let database =
         postrider::connect(format!("sqlite://{}/shop.db", folder.path().display())).await.unwrap();
     database.outbox().publish(&Start { box_count: 2 }).to_queue("relayed").await.unwrap();
+    assert!(fx.bus.relay(&database).start().await.unwrap_err().to_string().contains("no outbox"));
     let relay = database.relay(&fx.bus).start().await.unwrap();
     eventually("the relay", async || relay.stats().acked == 1).await;
     for (queue, body) in [("packing", "{\"BoxCount\":1}"), ("relayed", "{\"BoxCount\":2}")] {

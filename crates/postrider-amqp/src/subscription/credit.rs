@@ -67,6 +67,7 @@ impl Credit {
     pub fn has_room_for(&self, bytes: usize, ledger: &Ledger) -> bool {
         const MOST: usize = MAX_BYTES * 3;
         bytes <= MOST / MAX_PREFETCH
+            || ledger.held_bytes + bytes <= MOST
             || ledger.waiting_bytes(self.least) + bytes <= MOST
             || ledger.waiting.len() <= self.least
     }

@@ -15,6 +15,7 @@ const ACK_WAIT: Duration = Duration::from_millis(15);
 #[derive(Default)]
 pub struct Ledger {
     held: BTreeMap<u64, Held>,
+    pub held_bytes: usize,
     /// The held tags that the runtime has not been given yet, in order.
     pub waiting: VecDeque<u64>,
     /// The tags whose bodies were dropped. They have not arrived, as far as acks are concerned.
@@ -53,6 +54,7 @@ impl Held {
 
 impl Ledger {
     pub fn add(&mut self, tag: u64, message: Arc<Received>, lane: Lane, arrived_at: Instant) {
+        self.held_bytes += message.size();
         self.held
             .insert(tag, Held { message, lane, arrived_at, is_moving: false, is_stuck: false });
         self.note_arrival(tag);
@@ -135,7 +137,10 @@ impl Ledger {
     /// Forgets the tags, and leaves in `tags` those that were held.
     pub fn remove(&mut self, tags: &mut Vec<u64>) {
         tags.retain(|tag| {
-            self.held.remove(tag).inspect(|held| self.stuck -= usize::from(held.is_stuck)).is_some()
+            let Some(held) = self.held.remove(tag) else { return false };
+            self.stuck -= usize::from(held.is_stuck);
+            self.held_bytes -= held.message.size();
+            true
         });
     }
 

@@ -3,7 +3,7 @@
 //! On one server, the script that stores also checks that the copy is current. In a cluster the
 //! bindings and each queue are in slots of their own, so each takes a call.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -200,7 +200,10 @@ impl<'a> Load<'a> {
             let entries = indices.iter().map(|index| &self.buffer[self.entries[*index].clone()]);
             let keys = indices.iter().map(|index| &self.keys[*index]);
             let has_unique = keys.clone().any(|(key, _)| !key.is_empty());
-            let has_holders = keys.clone().any(|(_, holder)| !holder.is_empty());
+            // The script compares them with each other only then, which is slow there.
+            let mut seen = HashSet::with_capacity(if has_unique { indices.len() } else { 0 });
+            let has_holders = has_unique
+                && keys.clone().any(|(key, holder)| !holder.is_empty() || !seen.insert(*key));
             call.arg(&queue.prefix)
                 .arg(delay)
                 .arg(entries.clone().map(<[u8]>::len).max())

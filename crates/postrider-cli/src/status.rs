@@ -1,7 +1,7 @@
 //! The commands that show how things stand.
 
 use anyhow::{Result, bail};
-use postrider::admin::{BindingInfo, Listing, QueueInfo, Severity};
+use postrider::admin::{BindingInfo, Listing, QueueCounts, QueueInfo, Severity};
 
 use crate::output::{self, age, count, cut, several};
 use crate::session::Session;
@@ -24,7 +24,10 @@ pub async fn queues(session: &Session, names: &[String]) -> Result<()> {
             String::new()
         };
         let [ready, delayed, running, dead] =
-            [Some(counts.ready), counts.delayed, counts.running, counts.dead].map(count);
+            [Some(counts.ready), counts.delayed, counts.running, counts.dead].map(|number| {
+                let is_rough = counts.is_estimate && number >= Some(QueueCounts::ESTIMATED_FROM);
+                format!("{}{}", if is_rough { "~" } else { "" }, count(number))
+            });
         [
             name.clone(),
             ready,

@@ -1,9 +1,13 @@
 import { charts } from './chart.js';
 import { age, badge, card, count, empty, h, notice, queueLink, table, update } from './dom.js';
 
+// Only large counts are ever estimated.
+const about = (number, isEstimate) => (isEstimate && number >= 50_000 ? `≈ ${count(number)}` : count(number));
+
 export function tiles(queues, workers) {
+  const isEstimate = queues.some(queue => queue.is_estimate);
   const total = name => (queues.some(queue => queue[name] == null) ? null : queues.reduce((sum, queue) => sum + queue[name], 0));
-  const tile = (label, value, kind) => h('div', { class: 'card' }, h('span', { class: 'faint' }, label), h('strong', { class: kind }, count(value)));
+  const tile = (label, value, kind) => h('div', { class: 'card' }, h('span', { class: 'faint' }, label), h('strong', { class: kind }, about(value, isEstimate)));
   return h('div', { class: 'tiles' },
     tile('Ready', total('ready')), tile('Delayed', total('delayed')), tile('Running', total('running')),
     tile('Dead', total('dead'), total('dead') > 0 && 'bad'), tile('Workers', workers));
@@ -15,10 +19,10 @@ export const status = queue =>
 const COLUMNS = [
   ['Queue', 'wide', queue => queueLink(queue.name, queue.dead ? 'dead' : 'ready')],
   ['Status', '', status],
-  ['Ready', 'number', queue => count(queue.ready)],
-  ['Delayed', 'number minor', queue => count(queue.delayed)],
+  ['Ready', 'number', queue => about(queue.ready, queue.is_estimate)],
+  ['Delayed', 'number minor', queue => about(queue.delayed, queue.is_estimate)],
   ['Running', 'number minor', queue => count(queue.running)],
-  ['Dead', 'number', queue => (queue.dead ? queueLink(queue.name, 'dead', h('span', { class: 'bad' }, count(queue.dead))) : count(queue.dead))],
+  ['Dead', 'number', queue => (queue.dead ? queueLink(queue.name, 'dead', h('span', { class: 'bad' }, about(queue.dead, queue.is_estimate))) : count(queue.dead))],
   ['Oldest', 'number minor', queue => (!queue.ready ? '' : queue.oldest == null ? count(null) : age(queue.oldest))],
   ['Workers', 'number minor', queue => count(queue.workers)],
 ];

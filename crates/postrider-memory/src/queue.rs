@@ -158,6 +158,6 @@ impl Queue {
             [self.ready.len() + self.suspects.len(), self.delayed.len(), self.dead.len()]
                 .map(|n| n as u64);
         let oldest = self.heads().map(|entry| entry.envelope.enqueued_at).min();
-        QueueCounts::exact([ready, delayed, self.running, dead], oldest)
+        QueueCounts::of_all([ready, delayed, self.running, dead], oldest)
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use postrider_core::{ColumnKind, Error, Result};
 
+use crate::admin::estimate::Sampling;
 use crate::admin::settings::Setting;
 use crate::query::{Query, Tables};
 use crate::rows::Insertion;
@@ -121,6 +122,7 @@ pub struct Syntax {
     pub indexes_key_starts: bool,
     /// Whether a list of keys can be bound as one value.
     pub has_arrays: bool,
+    pub sampling: Sampling,
     pub settings: &'static [Setting],
     pub has_schemas: bool,
     pub has_partial_indexes: bool,

@@ -14,6 +14,7 @@ use crate::clock::Timed;
 use crate::figure::{Figure, Unit};
 use crate::order::{Order, QUEUE};
 use crate::own_process::peak_resident_mebibytes;
+use crate::servers::Server;
 use crate::systems::Postrider;
 use crate::trial::Trial;
 
@@ -39,8 +40,14 @@ pub async fn run(trial: Trial) -> Result<()> {
     trial.record(Figure::new("peak memory", peak, Unit::Mebibytes).at_most(64.0))?;
     check_left(&postrider, lines).await?;
 
-    let listing =
-        median(lines, async || Ok(command(&["queues", QUEUE, "--json"]).output().await?.stdout));
+    // With no management API, RabbitMQ shows a queue that has no worker only by its name.
+    let (named, path) = match trial.place.server {
+        Server::Rabbitmq => (&[QUEUE][..], "queue"),
+        _ => (&[][..], "overview"),
+    };
+    let listing = median(lines, async || {
+        Ok(command(&["queues", "--json"]).args(named).output().await?.stdout)
+    });
     trial.record(Figure::time("queues", listing.await?).at_most(200.0))?;
 
     let mut server = command(&["dashboard", "--listen", "127.0.0.1:0"]).spawn()?;
@@ -50,8 +57,7 @@ pub async fn run(trial: Trial) -> Result<()> {
         said.as_deref().and_then(|said| said.split("://").nth(1)).context("no address")?;
     let overview = median(lines, async || {
         let mut stream = TcpStream::connect(address.trim_end_matches('/')).await?;
-        // With no management API, RabbitMQ shows a queue that has no worker only by its name.
-        let request = format!("GET /api/queue?queue={QUEUE} HTTP/1.0\r\nHost: localhost\r\n\r\n");
+        let request = format!("GET /api/{path}?queue={QUEUE} HTTP/1.0\r\nHost: localhost\r\n\r\n");
         let mut answer = Vec::new();
         stream.write_all(request.as_bytes()).await?;
         stream.read_to_end(&mut answer).await?;
@@ -85,7 +91,7 @@ async fn peak_of(command: &mut Command) -> Result<f64> {
     }
 }
 
-/// How long it takes to be told that so many messages are `ready`.
+/// How long it takes to be told that about so many messages are `ready`.
 async fn median<F: Future<Output = Result<Vec<u8>>>>(
     ready: u64,
     ask: impl Fn() -> F,
@@ -95,10 +101,9 @@ async fn median<F: Future<Output = Result<Vec<u8>>>>(
         let started = Instant::now();
         let answer = String::from_utf8(ask().await?)?;
         times.push(started.elapsed());
-        ensure!(
-            answer.replace(' ', "").contains(&format!("\"ready\":{ready}")),
-            "it said {answer}"
-        );
+        let told = answer.split("\"ready\":").nth(1).and_then(|rest| rest.split(',').next());
+        let told: u64 = told.with_context(|| format!("it said {answer}"))?.trim().parse()?;
+        ensure!(told.abs_diff(ready) <= ready / 10, "it said {answer}");
     }
     times.sort();
     Ok(times[2])

@@ -29,7 +29,10 @@ pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
         "a_commit_whose_answer_is_lost_has_an_unknown_outcome",
     );
     let stale = "one_failed_call_clears_out_all_dead_connections";
+    let estimated = "a_large_queue_is_listed_with_an_estimate";
     suite
+        .heavy_case(postgres, estimated, estimates)
+        .heavy_case(mysql, estimated, estimates)
         .case(postgres, crowded, |fx| postgres::crowded_renewals(fx, "BEGIN; LOCK TABLE @"))
         .case(mysql, crowded, |fx| mysql::crowded_renewals(fx, "LOCK TABLES @ WRITE"))
         .case(mysql, "a_locked_lease_does_not_keep_another_from_being_renewed", locked_lease)
@@ -52,6 +55,20 @@ pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
             own_postgres,
         )
         .heavy_case(&mysql.only_if(Server::can_use(&["mysql", "openssl"])), name, own_mysql)
+}
+
+async fn estimates(fx: Fixture) {
+    let (fx, batch) = (
+        fx.on(&with_own_tables(&fx)).await,
+        vec![postrider::RawMessage::text("x".repeat(500)); 80_000],
+    );
+    fx.bus.publish_all(&batch[..7]).to_queue("small").await.unwrap();
+    fx.bus.publish_all(&batch).to_queue("large").await.unwrap();
+    let listed = fx.bus.admin().overview().await.unwrap().queues.items;
+    let [large, small] = [listed[0].counts, listed[1].counts];
+    assert!(large.is_estimate && large.ready.abs_diff(80_000) < 16_000, "{large:?}");
+    assert_eq!((small.is_estimate, small.ready, large.dead), (false, 7, Some(0)));
+    assert_eq!(fx.counts("large").await.ready, 80_000);
 }
 
 async fn on_pool(pool: impl postrider::sql::SqlPool, options: String) -> postrider::Bus {

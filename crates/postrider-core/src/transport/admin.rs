@@ -112,12 +112,25 @@ pub struct QueueCounts {
     pub dead: Option<u64>,
     /// When the oldest message at the head of the queue was published. `None` also if none is ready.
     pub oldest: Option<UnixMillis>,
+    /// Whether the counts from [`ESTIMATED_FROM`](Self::ESTIMATED_FROM) on come from a sample. That
+    /// is so only in a listing of all queues.
+    pub is_estimate: bool,
 }
 
 impl QueueCounts {
+    /// A smaller count is never an estimate.
+    pub const ESTIMATED_FROM: u64 = 50_000;
+
     /// Those of a server that can tell them all.
-    pub fn exact([ready, delayed, running, dead]: [u64; 4], oldest: Option<UnixMillis>) -> Self {
-        Self { ready, delayed: Some(delayed), running: Some(running), dead: Some(dead), oldest }
+    pub fn of_all([ready, delayed, running, dead]: [u64; 4], oldest: Option<UnixMillis>) -> Self {
+        Self {
+            ready,
+            delayed: Some(delayed),
+            running: Some(running),
+            dead: Some(dead),
+            oldest,
+            is_estimate: false,
+        }
     }
 
     /// How many messages are in this state.

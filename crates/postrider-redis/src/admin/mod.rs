@@ -52,7 +52,7 @@ impl Admin for RedisTransport {
         let times = heads
             .into_iter()
             .filter_map(|head| Envelope::enqueued_at_of(&keys::read_entry(head).1));
-        Ok(QueueCounts::exact([ready, delayed, running, dead], times.min()))
+        Ok(QueueCounts::of_all([ready, delayed, running, dead], times.min()))
     }
 
     async fn bindings(&self) -> Result<Vec<(String, Binding)>> {

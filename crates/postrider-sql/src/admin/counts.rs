@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use postrider_core::transport::QueueCounts;
 use postrider_core::{Envelope, Result};
 
+use super::estimate::{Sampling, estimate};
 use super::{DEAD, DELAYED, DUE, READY, RUNNING};
 use crate::dialect::{Connection, Dialect, Row};
 use crate::query::Argument::{Integer, Text};
@@ -30,7 +31,13 @@ pub async fn all<D: Dialect>(
     }
     let mut queues = Vec::with_capacity(names.len());
     for name in names {
-        let counts = one(store, connection, &namespace.qualify(&name)).await?;
+        let counts = one(
+            store,
+            connection,
+            &namespace.qualify(&name),
+            D::SYNTAX.sampling != Sampling::Needless,
+        )
+        .await?;
         queues.push((name, counts));
     }
     Ok(queues)
@@ -40,15 +47,33 @@ pub async fn one<D: Dialect>(
     store: &Store<D>,
     connection: &mut D::Connection,
     queue: &str,
+    may_estimate: bool,
 ) -> Result<QueueCounts> {
+    const STATES: [&str; 5] = [READY, DUE, DELAYED, RUNNING, DEAD];
+    let most = QueueCounts::ESTIMATED_FROM.cast_signed();
     let mut query = store.query("SELECT ", &[]);
-    query.each(", ", [READY, DUE, DELAYED, RUNNING, DEAD], |query, state| {
-        query.add("(SELECT count(*) FROM {$messages} WHERE _queue = ?1 AND ", &[Text(queue)]);
-        query.add(state, &[]).text(")");
+    query.each(", ", STATES, |query, state| {
+        let (select, end) = match may_estimate {
+            true => ("(SELECT count(*) FROM (SELECT 1", " LIMIT ?1) capped)"),
+            false => ("(SELECT count(*)", ")"),
+        };
+        query
+            .text(select)
+            .add(" FROM {$messages} {by_place} WHERE _queue = ?1 AND ", &[Text(queue)]);
+        query.add(state, &[]).add(end, &[Integer(most)]);
     });
-    let rows = connection.fetch(query).await?;
-    let count =
-        |column| rows.first().map_or(Ok(0), |row| row.integer(column).map(i64::unsigned_abs));
+    let (row, mut found, mut is_estimate) = (connection.fetch(query).await?.pop(), [0; 5], false);
+    for (column, state) in STATES.into_iter().enumerate() {
+        let mut count = row.as_ref().map_or(Ok(0), |row| row.integer(column))?;
+        if may_estimate && count == most {
+            let Some(about) = estimate(store, connection, queue, state).await? else {
+                return Box::pin(one(store, connection, queue, false)).await;
+            };
+            (count, is_estimate) = (about.max(most), true);
+        }
+        found[column] = count.unsigned_abs();
+    }
+    let [ready, due, delayed, running, dead] = found;
 
     // Each priority has a head of its own, and so have those that are due.
     let (mut heads, mut after) = (Vec::new(), 0);
@@ -63,17 +88,19 @@ pub async fn one<D: Dialect>(
         );
         query
     };
-    if count(1)? > 0 {
+    if due > 0 {
         heads = connection.fetch(head(DUE, 0)).await?;
     }
-    while count(0)? > 0
+    while ready > 0
         && let Some(row) = connection.fetch(head(READY, after)).await?.pop()
     {
         after = row.integer(0)?;
         heads.push(row);
     }
     let oldest = heads.iter().filter_map(|row| Envelope::enqueued_at_of(row.bytes(1).ok()?)).min();
-    Ok(QueueCounts::exact([count(0)? + count(1)?, count(2)?, count(3)?, count(4)?], oldest))
+    let mut counts = QueueCounts::of_all([ready + due, delayed, running, dead], oldest);
+    counts.is_estimate = is_estimate;
+    Ok(counts)
 }
 
 /// The namespace's paused queues.

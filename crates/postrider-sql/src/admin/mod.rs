@@ -1,5 +1,6 @@
 mod counts;
 mod dead;
+pub mod estimate;
 pub mod settings;
 mod workers;
 
@@ -25,7 +26,7 @@ impl<D: Dialect> Admin for SqlTransport<D> {
     async fn counts(&self, queue: &str) -> Result<QueueCounts> {
         let queue = self.stored(queue);
         let counting = self.0.run(Access::Read, |store, connection| {
-            Box::pin(async move { counts::one(store, connection, &queue).await })
+            Box::pin(async move { counts::one(store, connection, &queue, false).await })
         });
         counting.await
     }

@@ -61,6 +61,7 @@ pub const SYNTAX: Syntax = Syntax {
     rows_without_transaction: crate::rows::FEW_ROWS,
     indexes_key_starts: false,
     has_arrays: false,
+    sampling: crate::admin::estimate::Sampling::StretchesOfIds,
     settings: crate::admin::settings::MYSQL,
     has_schemas: false,
     has_partial_indexes: false,

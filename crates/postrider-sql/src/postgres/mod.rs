@@ -60,6 +60,7 @@ pub const SYNTAX: Syntax = Syntax {
     rows_without_transaction: usize::MAX,
     indexes_key_starts: false,
     has_arrays: true,
+    sampling: crate::admin::estimate::Sampling::Pages,
     settings: crate::admin::settings::POSTGRES,
     has_schemas: true,
     has_partial_indexes: true,

@@ -38,6 +38,7 @@ pub const SYNTAX: Syntax = Syntax {
     rows_without_transaction: crate::rows::FEW_ROWS,
     indexes_key_starts: true,
     has_arrays: false,
+    sampling: crate::admin::estimate::Sampling::Needless,
     settings: crate::admin::settings::SQLITE,
     has_schemas: false,
     has_partial_indexes: true,

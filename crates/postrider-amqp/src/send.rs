@@ -47,9 +47,8 @@ pub async fn send(live: &Live, parcels: Vec<Parcel>) -> Vec<Result<Fate>> {
         let goes_alone = is_risky(live, &first);
         let mut run = vec![first];
         if goes_alone {
-            let _ = live
-                .careful
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1));
+            let _ =
+                live.careful.try_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1));
         } else {
             run.extend(std::iter::from_fn(|| parcels.next_if(|parcel| !is_risky(live, parcel))));
         }

@@ -15,7 +15,7 @@ pub use server::Server;
 pub fn run(command: &mut Command) -> String {
     let output = tokio::task::block_in_place(|| command.output()).expect("a program to run");
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).into()
+    String::from_utf8_lossy_owned(output.stdout)
 }
 
 /// How many MiB of a process are in memory.

@@ -311,8 +311,7 @@ impl Link {
 /// Where the node on a line of `CLUSTER NODES` listens, if it knows.
 fn place_in(line: &str) -> Option<Place> {
     let (name, port) = line.split([' ', '@']).nth(1)?.rsplit_once(':')?;
-    Some(Place::Tcp(Host { name: name.into(), port: port.parse().ok()? }))
-        .filter(|_| !name.is_empty())
+    (!name.is_empty()).then_some(Place::Tcp(Host { name: name.into(), port: port.parse().ok()? }))
 }
 
 fn read<T: FromRedisValue>(value: Value) -> Result<T> {

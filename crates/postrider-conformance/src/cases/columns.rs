@@ -186,7 +186,7 @@ fn wide(random: &mut Rng, id: u64) -> Wide {
         label: random.choice(LABELS).map(String::from).filter(|_| random.u8(0..5) > 0),
         is_open: random.bool(),
         owner: Uuid::from_u128(random.u128(0..4) << 126),
-        at: Some(time(random)).filter(|_| random.bool()),
+        at: random.bool().then(|| time(random)),
         tier: if random.bool() { Tier::Free } else { Tier::Paid },
     }
 }

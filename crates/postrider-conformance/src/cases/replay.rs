@@ -176,7 +176,7 @@ async fn a_letter_that_another_reads_is_not_counted_as_gone(fx: Fixture) {
     let other = fx.second_bus().await;
     let mut cursor = other.transport().admin().unwrap().dead_letters("jobs").await.unwrap();
     assert_eq!(cursor.next().await.unwrap().len(), 3);
-    assert!(matches!(fx.counts("jobs").await.dead, None | Some(3)));
+    std::assert_matches!(fx.counts("jobs").await.dead, None | Some(3));
     cursor.close().await.unwrap();
     assert_eq!(fx.counts("jobs").await.dead, Some(3));
 }

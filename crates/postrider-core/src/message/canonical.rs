@@ -14,7 +14,7 @@ type Written = Result<(), Error>;
 pub struct Canonical {
     pub bytes: Vec<u8>,
     /// The entries of the objects that are open.
-    entries: SmallVec<[Range<usize>; 32]>,
+    entries: SmallVec<Range<usize>, 32>,
 }
 
 /// An open list or object.

@@ -46,10 +46,10 @@ impl Fingerprinter {
 
     /// Adds the name and the headers. One that is absent adds nothing.
     pub fn finish(self, envelope: &Envelope) -> Fingerprint {
-        let mut parts = SmallVec::<[u8; 128]>::from_slice(&self.body.0);
+        let mut parts = SmallVec::<u8, 128>::from(&self.body.0[..]);
         let mut add = |part: &str| {
-            parts.extend_from_slice(&(part.len() as u32).to_be_bytes());
-            parts.extend_from_slice(part.as_bytes());
+            parts.extend_from_slice_copy(&(part.len() as u32).to_be_bytes());
+            parts.extend_from_slice_copy(part.as_bytes());
         };
         add(envelope.name.as_deref().unwrap_or_default());
         for name in self.headers {

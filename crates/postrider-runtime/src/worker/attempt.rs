@@ -5,7 +5,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use postrider_core::limits::fit_error_text;
 use postrider_core::{DeadReason, DecodeError};
-use smallvec::smallvec;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
@@ -82,7 +81,7 @@ pub(super) async fn run<'a>(queue: &'a QueueContext, delivery: &Delivery) -> Fat
         [only] => match only.prepare(delivery) {
             Ok(run) => {
                 let ended = guarded(only.timeout, run).await;
-                Ok(smallvec![Ran::new(&only.name, ended, delivery)])
+                Ok(Few::from([Ran::new(&only.name, ended, delivery)]))
             }
             Err(error) => Err(error),
         },

@@ -8,7 +8,7 @@ use postrider_syntax::subject;
 use crate::handler::{Callable, MessageType, Need, Registration, States};
 
 /// One for each of a message's handlers, with no allocation for the usual number.
-pub(super) type Few<T> = smallvec::SmallVec<[T; 2]>;
+pub(super) type Few<T> = smallvec::SmallVec<T, 2>;
 
 /// The handlers of one queue, by message type.
 #[derive(Default)]

@@ -117,7 +117,7 @@ async fn spans_follow_a_message_from_its_publish_through_its_handlers() {
         [receipt.message_id(); 2]
     );
     assert_eq!(attribute(handled, "messaging.operation.type"), "process");
-    assert!(matches!((&sent.status, &handled.status), (Status::Unset, Status::Error { .. })));
+    std::assert_matches!((&sent.status, &handled.status), (Status::Unset, Status::Error { .. }));
     assert_eq!(
         (attribute(batch, "messaging.batch.message_count"), batch.links.len()),
         ("2".into(), 2)

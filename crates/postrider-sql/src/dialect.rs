@@ -27,6 +27,7 @@ pub trait Dialect: Send + Sync + 'static {
 
     /// Stores new rows, with ids that rise in their order.
     async fn insert(
+        &self,
         tables: &Tables,
         connection: &mut Self::Connection,
         rows: Insertion<'_>,

@@ -121,7 +121,7 @@ pub async fn insert<D: Dialect>(
     rows.sort_by_key(|row| (row.queue, row.message.rank));
     let insertion =
         Insertion { rows: &rows, columns: columns.into_values().collect(), now, key_columns };
-    D::insert(&store.tables, connection, insertion).await
+    store.database.insert(&store.tables, connection, insertion).await
 }
 
 /// A message, and the queue that it goes to.
@@ -182,7 +182,10 @@ impl<'a> Insertion<'a> {
     }
 
     pub fn statement(&self, tables: &'a Tables, rows: &'a [Placed<'a>]) -> Query<'a> {
-        let mut query = tables.query("INSERT {no_undo} INTO {$messages} (", &[]);
+        // So few may have no transaction around them, and must then undo a failure themselves.
+        let undo = if self.rows.len() > FEW_ROWS { "{no_undo}" } else { "" };
+        let mut query = tables.query("INSERT ", &[]);
+        query.add(undo, &[]).add(" INTO {$messages} (", &[]);
         self.names(&mut query);
         query.text(") VALUES ").each(",", rows, |query, row| {
             query

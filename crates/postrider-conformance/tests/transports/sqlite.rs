@@ -15,6 +15,7 @@ pub fn add_cases(suite: Suite, target: &Target) -> Suite {
         .case(target, "a_publish_waits_for_another_writer", locked_file)
         .case(target, "a_deleted_file_takes_no_more_publishes", deleted_file)
         .case(target, "a_process_stopped_at_the_turnstile_is_passed_by", jammed_turnstile)
+        .case(target, "a_row_that_a_constraint_refuses_doubles_no_other", users_constraint)
         .case(target, "a_file_that_cannot_grow_fails_publishes_and_loses_none", full_disk)
 }
 
@@ -116,6 +117,16 @@ async fn jammed_turnstile(_: Fixture) {
     let turnstile = std::fs::File::open(folder.path().join("bus.db-turn")).unwrap();
     turnstile.lock().unwrap();
     bus.publish(&job(1)).await.unwrap();
+}
+
+async fn users_constraint(fx: Fixture) {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("bus.db");
+    let fx = fx.on(&url(&path)).await;
+    run_sql(&path, "ALTER TABLE postrider_messages ADD small CHECK (_size < 1000)").await;
+    let batch = [1, 1, 1, 5000, 1].map(|size| postrider::RawMessage::bytes(vec![7; size]));
+    fx.bus.publish_all(&batch).to_queue("jobs").await.unwrap_err();
+    assert_eq!(fx.counts("jobs").await.ready, 4);
 }
 
 async fn full_disk(fx: Fixture) {

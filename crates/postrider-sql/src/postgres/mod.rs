@@ -147,6 +147,7 @@ impl Dialect for Postgres {
     }
 
     async fn insert(
+        &self,
         tables: &Tables,
         connection: &mut PgConnection,
         rows: Insertion<'_>,

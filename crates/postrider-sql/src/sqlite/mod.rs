@@ -41,7 +41,6 @@ pub struct Held(OwnedMappedMutexGuard<Option<SqliteConnection>, SqliteConnection
 #[derive(PartialEq)]
 enum Holding {
     Nothing,
-    Turn,
     Transaction,
 }
 
@@ -134,6 +133,11 @@ impl Sqlite {
             sleep(POLL_BUSY).await;
         }
     }
+
+    /// The turnstile serves fairness alone, so nothing is at risk if this fails.
+    fn end_turn(&self) {
+        let _ = self.turnstile.unlock();
+    }
 }
 
 #[async_trait]
@@ -157,37 +161,40 @@ impl Dialect for Sqlite {
         self.take_turn().await;
         if access == Access::Insert {
             // Each statement costs a trip to sqlx's thread, and this one can commit by itself.
-            return Ok(Held(held.0, Holding::Turn));
+            self.end_turn();
+            return Ok(held);
         }
         let begun = when_unlocked(&mut held, "BEGIN IMMEDIATE", deadline).await;
-        // The turnstile serves fairness alone, so nothing is at risk if it fails.
-        let _ = self.turnstile.unlock();
+        self.end_turn();
         begun.map(|_| Held(held.0, Holding::Transaction))
     }
 
     async fn insert(
+        &self,
         tables: &Tables,
         connection: &mut SqliteConnection,
         rows: Insertion<'_>,
     ) -> Result<()> {
-        let deadline = Instant::now() + LOCK_WAIT;
-        loop {
-            // Only a lone statement, outside any transaction, can find the file locked.
-            match rows.as_values(tables, connection).await {
-                Err(error) if waits_for_lock(&error, deadline).await => {}
-                // A commit whose sync has failed may be on the disk.
-                Err(error) if error.kind() == ErrorKind::Unavailable && !is_locked(&error) => {
-                    return Err(error.with_unknown_outcome());
-                }
-                result => return result,
+        let mut result = rows.as_values(tables, connection).await;
+        // Only a lone statement, outside any transaction, can find the file locked.
+        if result.as_ref().is_err_and(is_locked) {
+            let deadline = Instant::now() + LOCK_WAIT;
+            self.take_turn().await;
+            while let Err(error) = &result
+                && waits_for_lock(error, deadline).await
+            {
+                result = rows.as_values(tables, connection).await;
             }
+            self.end_turn();
         }
+        // A commit whose sync has failed may be on the disk.
+        result.map_err(|error| match error.kind() {
+            ErrorKind::Unavailable if !is_locked(&error) => error.with_unknown_outcome(),
+            _ => error,
+        })
     }
 
     async fn finish(&self, mut held: Held, failure: Option<&Error>) -> Result<()> {
-        if held.1 == Holding::Turn {
-            let _ = self.turnstile.unlock();
-        }
         if held.1 != Holding::Transaction {
             return Ok(());
         }

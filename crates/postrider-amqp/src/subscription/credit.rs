@@ -32,6 +32,9 @@ pub struct Credit {
     inherited: (usize, u64),
     /// A moving mean of the messages' size.
     mean_bytes: usize,
+    /// The largest body that was shed, and how many of the shed messages have yet to come back.
+    largest_shed: usize,
+    returning: usize,
     oversized_since: Option<Instant>,
 }
 
@@ -39,6 +42,20 @@ impl Credit {
     pub fn note_arrival(&mut self, bytes: usize) {
         self.mean_bytes =
             if self.mean_bytes == 0 { bytes } else { (self.mean_bytes * 15 + bytes) / 16 };
+        if self.returning == 1 {
+            self.largest_shed = 0;
+        }
+        self.returning = self.returning.saturating_sub(1);
+    }
+
+    pub fn note_shed(&mut self, bytes: usize) {
+        self.note_arrival(bytes);
+        self.largest_shed = self.largest_shed.max(bytes);
+    }
+
+    /// They come back first, under a prefetch that suits them, so that none is shed twice.
+    pub fn note_returned(&mut self, count: usize) {
+        self.returning += count;
     }
 
     /// Returns whether the consumer may now need more credit.
@@ -67,6 +84,7 @@ impl Credit {
     pub fn has_room_for(&self, bytes: usize, ledger: &Ledger) -> bool {
         const MOST: usize = MAX_BYTES * 3;
         bytes <= MOST / MAX_PREFETCH
+            || self.returning > 0
             || ledger.held_bytes + bytes <= MOST
             || ledger.waiting_bytes(self.least) + bytes <= MOST
             || ledger.waiting.len() <= self.least
@@ -75,8 +93,11 @@ impl Credit {
     /// How many messages the subscription should hold, for a runtime that wants `window`.
     pub fn limit(&mut self, window: Window) -> usize {
         self.least = window.least;
-        let by_bytes = self.least + MAX_BYTES / self.mean_bytes.max(1);
-        window.most.min(MAX_PREFETCH.max(self.least * 2)).min(by_bytes)
+        window.most.min(MAX_PREFETCH.max(self.least * 2)).min(self.limit_by_bytes())
+    }
+
+    pub fn limit_by_bytes(&self) -> usize {
+        self.least + MAX_BYTES / self.mean_bytes.max(self.largest_shed).max(1)
     }
 
     pub fn should_change(&mut self, limit: usize, ledger: &Ledger) -> bool {
@@ -107,5 +128,24 @@ impl Credit {
         self.prefetch = limit.saturating_sub(self.inherited.0).clamp(at_least, u16::MAX.into());
         (self.oversized_since, self.began_after, self.stuck) = (None, ledger.last_tag(), 0);
         self.prefetch as u16
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_prefetch_suits_what_was_shed_until_that_has_come_back() {
+        let mut credit = Credit::default();
+        (0..3).for_each(|_| credit.note_shed(MAX_BYTES / 2));
+        (0..500).for_each(|_| credit.note_arrival(100));
+        credit.note_returned(3);
+        for _ in 0..3 {
+            assert_eq!(credit.limit_by_bytes(), 2);
+            credit.note_arrival(MAX_BYTES / 2);
+        }
+        (0..500).for_each(|_| credit.note_arrival(100));
+        assert!(credit.limit_by_bytes() > MAX_PREFETCH);
     }
 }

@@ -44,7 +44,7 @@ impl State {
                         let (tag, _) = self.admit(delivery, Lane::Main, now);
                         self.ledger.waiting.push_back(tag);
                     } else {
-                        self.credit.note_arrival(delivery.data.len());
+                        self.credit.note_shed(delivery.data.len());
                         self.ledger.shed.push(delivery.delivery_tag);
                         self.active_at = Some(now);
                     }
@@ -161,6 +161,7 @@ impl Shared {
         self.cancel(old).await?;
         drop(no_acks);
         self.return_shed().await?;
+        let limit = limit.min(self.state.lock().credit.limit_by_bytes());
 
         let surplus = {
             let ledger = &mut self.state.lock().ledger;

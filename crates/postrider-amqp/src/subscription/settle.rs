@@ -204,6 +204,7 @@ impl Shared {
     pub(super) async fn return_shed(&self) -> Result<()> {
         let _acking = self.acking.lock().await;
         let tags = self.state.lock().ledger.take_shed();
+        self.state.lock().credit.note_returned(tags.len());
         self.reject(tags).await
     }
 

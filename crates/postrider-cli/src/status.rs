@@ -1,7 +1,7 @@
 //! The commands that show how things stand.
 
 use anyhow::{Result, bail};
-use postrider::admin::{BindingInfo, Listing, QueueCounts, QueueInfo, Severity};
+use postrider::admin::{BindingInfo, Listing, QueueInfo, Severity};
 
 use crate::output::{self, age, count, cut, several};
 use crate::session::Session;
@@ -25,7 +25,7 @@ pub async fn queues(session: &Session, names: &[String]) -> Result<()> {
         };
         let [ready, delayed, running, dead] =
             [Some(counts.ready), counts.delayed, counts.running, counts.dead].map(|number| {
-                let is_rough = counts.is_estimate && number >= Some(QueueCounts::ESTIMATED_FROM);
+                let is_rough = number.is_some_and(|number| counts.is_rough(number));
                 format!("{}{}", if is_rough { "~" } else { "" }, count(number))
             });
         [

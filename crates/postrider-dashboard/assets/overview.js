@@ -21,7 +21,7 @@ const COLUMNS = [
   ['Status', '', status],
   ['Ready', 'number', queue => about(queue.ready, queue.is_estimate)],
   ['Delayed', 'number minor', queue => about(queue.delayed, queue.is_estimate)],
-  ['Running', 'number minor', queue => count(queue.running)],
+  ['Running', 'number minor', queue => about(queue.running, queue.is_estimate)],
   ['Dead', 'number', queue => (queue.dead ? queueLink(queue.name, 'dead', h('span', { class: 'bad' }, about(queue.dead, queue.is_estimate))) : count(queue.dead))],
   ['Oldest', 'number minor', queue => (!queue.ready ? '' : queue.oldest == null ? count(null) : age(queue.oldest))],
   ['Workers', 'number minor', queue => count(queue.workers)],

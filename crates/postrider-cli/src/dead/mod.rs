@@ -255,12 +255,14 @@ async fn only_one(session: &Session, body: &str, chosen: ByQueue) -> Result<ByQu
 async fn delete(session: &Session, chosen: &Chosen) -> Result<()> {
     let mut letters = chosen.by_queue(session).await?;
     if session.asks() {
-        let mut found = Vec::new();
+        let (admin, mut found) = (session.admin().await?, Vec::new());
         for (queue, letters) in &mut letters {
             // What dies while the question is open is no part of it.
-            if let Some(present) = session.admin().await?.counts(queue).await?.dead {
-                *letters = letters.clone().among_oldest(present);
-            }
+            let present = match admin.counts(queue).await?.dead {
+                Some(present) => present,
+                None => admin.dead(&**queue).groups().await?.letters,
+            };
+            *letters = letters.clone().among_oldest(present);
             let count = letters.groups().await?.letters;
             found.extend(
                 (count > 0).then(|| format!("{} of {queue}", several(count, "dead letter"))),

@@ -133,6 +133,11 @@ impl QueueCounts {
         }
     }
 
+    /// Whether this one of the counts may come from a sample.
+    pub fn is_rough(&self, count: u64) -> bool {
+        self.is_estimate && count >= Self::ESTIMATED_FROM
+    }
+
     /// How many messages are in this state.
     pub fn of(&self, state: MessageState) -> Option<u64> {
         match state {

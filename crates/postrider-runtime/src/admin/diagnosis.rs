@@ -45,10 +45,11 @@ fn of_queue(
     QueueInfo { name, counts, paused, workers }: &QueueInfo,
 ) -> impl Iterator<Item = Finding> {
     let (waiting, dead) = (counts.ready + counts.delayed.unwrap_or(0), counts.dead.unwrap_or(0));
+    let told = |count| format!("{}{count}", if counts.is_rough(count) { "about " } else { "" });
     let findings = [
         (*workers == 0 && waiting > 0).then(|| {
             Finding::warning(
-                format!("no live worker consumes the queue {name:?} (waiting: {waiting})"),
+                format!("no live worker consumes the queue {name:?} (waiting: {})", told(waiting)),
                 match &**name {
                     outbox::QUEUE => "no relay is running; start `database.relay(&target)`",
                     _ => "start its worker; only if no worker ever will, as after a typing mistake, `postrider purge` empties it",
@@ -56,7 +57,8 @@ fn of_queue(
             )
         }),
         paused.then(|| Finding::warning(format!("the queue {name:?} is paused"), "`postrider resume` ends that")),
-        (dead > 0).then(|| Finding::warning(format!("the queue {name:?} has dead letters: {dead}"), "`postrider dead list` shows why")),
+        (dead > 0).then(|| Finding::warning(format!("the queue {name:?} has dead letters: {}", told(dead)), "`postrider dead list` shows why")),
+        counts.dead.is_none().then(|| Finding::warning(format!("the dead letters of the queue {name:?} cannot be counted while another program reads them"), "`postrider dead list` waits for its turn")),
     ];
     findings.into_iter().flatten()
 }

@@ -2,6 +2,7 @@
 
 use postrider_core::{Destination, Envelope, Error};
 use tracing::field::{Empty, debug};
+use tracing::level_filters::LevelFilter;
 use tracing::{Span, info_span};
 
 use super::{context, system};
@@ -9,8 +10,16 @@ use crate::Bus;
 
 const TARGET: &str = "postrider::messaging";
 
+/// sqlx turns on tracing's `log` feature, with which a span that nobody wants still fills its fields.
+fn is_unwanted() -> bool {
+    LevelFilter::current() < LevelFilter::INFO
+}
+
 /// The span of a publish. Its messages are given its context.
 pub fn send<'a>(bus: &Bus, messages: impl Iterator<Item = &'a mut Envelope>) -> Span {
+    if is_unwanted() {
+        return Span::none();
+    }
     let span = info_span!(
         target: TARGET, "send",
         otel.name = Empty, otel.kind = "producer", otel.status_code = Empty, "error.type" = Empty,
@@ -44,6 +53,9 @@ pub fn process<'a>(
     queue: &str,
     messages: impl ExactSizeIterator<Item = &'a Envelope> + Clone,
 ) -> Span {
+    if is_unwanted() {
+        return Span::none();
+    }
     let only = || messages.clone().next().filter(|_| messages.len() == 1);
     let span = info_span!(
         target: TARGET, parent: None, "process",

@@ -1,4 +1,4 @@
-//! Runs the examples as a user would. `cargo test` builds them beside this program.
+//! Runs the examples as a user would. `cargo test` builds them in a folder above this program.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -54,10 +54,10 @@ fn trial(
 }
 
 fn example(name: &str) -> Command {
-    let program =
-        std::env::current_exe().unwrap().parent().unwrap().with_file_name("examples").join(name);
-    assert!(program.exists(), "build the examples first: cargo build --examples");
-    let mut command = Command::new(program);
+    let this = std::env::current_exe().unwrap();
+    let mut places = this.ancestors().map(|folder| folder.join("examples").join(name));
+    let program = places.find(|place| place.is_file());
+    let mut command = Command::new(program.expect("build them first: cargo build --examples"));
     // A configuration would refuse the tests' own variables as unknown keys.
     command.kill_on_drop(true).env_clear();
     command

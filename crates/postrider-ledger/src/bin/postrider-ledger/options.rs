@@ -19,7 +19,7 @@ pub struct Options {
     /// How many times something is broken
     #[arg(long, default_value_t = 100)]
     pub faults: usize,
-    /// The faults to pick from [default: all that the back end can have]
+    /// The faults to pick from [default: all that the transport can have]
     #[arg(long, value_delimiter = ',')]
     pub only: Vec<Fault>,
     /// How soon after a fault has ended each process must be at work again

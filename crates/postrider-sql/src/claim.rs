@@ -1,6 +1,8 @@
 //! Takes messages under a lease. Overdue leases and delays are seen to on the way, so that no
 //! process has to be the one that does the upkeep.
 
+use std::time::Instant;
+
 use postrider_core::transport::{Condition, Demand, Incoming};
 use postrider_core::{Bytes, Error, Result};
 
@@ -42,10 +44,10 @@ pub async fn claim<D: Dialect>(
     condition: &Condition,
     is_due: bool,
 ) -> Result<Claimed<D>> {
-    let wanted = Wanted { lease, demand, condition };
+    let (wanted, began) = (Wanted { lease, demand, condition }, Instant::now());
     // Rows that are taken by id are taken under the lock that the upkeep gets.
     let keeps_up_first = is_due || D::SYNTAX.takes_by_id;
-    let mut has_changed = keeps_up_first && keep_up(store, lease, connection).await?;
+    let mut has_changed = keeps_up_first && keep_up(store, lease, connection, began).await?;
     let rows = if D::SYNTAX.takes_by_id {
         let (rows, was_outrun) = wanted.take_by_id(store, connection).await?;
         has_changed |= was_outrun;
@@ -54,7 +56,7 @@ pub async fn claim<D: Dialect>(
         wanted.take(store, connection).await?
     };
     if rows.is_empty() && !keeps_up_first {
-        has_changed = keep_up(store, lease, connection).await?;
+        has_changed = keep_up(store, lease, connection, began).await?;
     }
     let bytes = rows.iter().map(|row| row.bytes(2).map(<[u8]>::len)).sum::<Result<usize>>()?;
     let is_full = rows.len() == demand.messages || bytes >= demand.bytes;
@@ -164,6 +166,7 @@ async fn keep_up<D: Dialect>(
     store: &Store<D>,
     lease: &Lease,
     connection: &mut D::Connection,
+    began: Instant,
 ) -> Result<bool> {
     let (queue, allowance) = (Text(&lease.queue), Integer(millis(store.outage.allowance())));
     // The lock keeps others from ending this lease while it takes on messages.
@@ -176,12 +179,18 @@ async fn keep_up<D: Dialect>(
     let (is_due, is_overdue) = (survey.integer(0)? <= 0, survey.integer(1)? <= 0);
     let mut has_ended = false;
     if is_overdue {
-        let overdue = "SELECT id FROM {$leases} WHERE queue = ?2 AND id <> ?1 AND expires_at + ?3 <= {now} {skip_locked}";
-        for other in
-            connection.numbers(store.query(overdue, &[Integer(lease.id), queue, allowance])).await?
-        {
-            lease.end(store, connection, other, 1).await?;
-            has_ended = true;
+        let overdue = "SELECT id, {now} - expires_at FROM {$leases} \
+            WHERE queue = ?2 AND id <> ?1 AND expires_at + ?3 <= {now} {skip_locked}";
+        let overdue =
+            connection.fetch(store.query(overdue, &[Integer(lease.id), queue, allowance])).await?;
+        // This very transaction may be what has kept them from renewing.
+        store.outage.note(began, true);
+        let allowance = millis(store.outage.allowance());
+        for other in overdue {
+            if other.integer(1)? >= allowance {
+                lease.end(store, connection, other.integer(0)?, 1).await?;
+                has_ended = true;
+            }
         }
     }
     if !is_due {

@@ -64,6 +64,10 @@ impl<D: Dialect> Store<D> {
                     _ => error,
                 });
             let finished = store.database.finish(held, result.as_ref().err()).await;
+            // What holds up a write halfway, such as this process being stopped, may hold up all.
+            if !matches!(access, Access::Read | Access::Schema) {
+                store.outage.note(started, true);
+            }
             result.and_then(|value| finished.map(|()| value).map_err(Error::with_unknown_outcome))
         };
         let limit = if D::SYNTAX.can_give_up && access != Access::Schema {

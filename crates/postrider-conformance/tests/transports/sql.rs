@@ -382,6 +382,34 @@ macro_rules! with_pool {
                 .await;
             }
 
+            /// Nobody can renew for longer than a lease, and then one worker gets through long before the other.
+            #[allow(dead_code, reason = "on SQLite it takes a process that is stopped in a write")]
+            pub async fn stalled_leases(fx: Fixture, lock: &str) {
+                const LEASE: Duration = Duration::from_secs(2);
+                let (url, pool) = (with_own_tables(&fx), pool(&fx.url).await);
+                let fx = fx.on(&url).await;
+                let ((proxy, distant), (probe, started)) = (crate::network::through_proxy(&fx).await, Probe::pair());
+                let stall = move |job: Job| async move {
+                    probe.record(job.id);
+                    std::future::pending::<()>().await;
+                };
+                let _late = distant.bus.worker("test").handler(stall).lease(LEASE).start().await.unwrap();
+                fx.publish(job(1)).await;
+                started.next().await;
+                let (consumer, seen) = recorder::<Job>();
+                let _first = fx.bus.worker("test").consumer(consumer.concurrency(1)).lease(LEASE).start().await.unwrap();
+                let mut locker = pool.acquire().await.unwrap();
+                let lock = lock.replace('@', &format!("{}_leases", fx.namespace));
+                sqlx::raw_sql(AssertSqlSafe(lock)).execute(&mut *locker).await.unwrap();
+                proxy.set(postrider_ledger::Line::Frozen);
+                tokio::time::sleep(LEASE * 2).await;
+                let unlocked_at = std::time::Instant::now();
+                locker.close().await.unwrap();
+                fx.publish(job(2)).await;
+                // The late one has three seconds.
+                assert!(seen.next().await == job(2) || unlocked_at.elapsed() > Duration::from_secs(3));
+            }
+
             /// `refusal` is a trigger on the table `@` that fails as a full disk does.
             #[allow(dead_code, reason = "SQLite's triggers cannot choose their error")]
             pub async fn full_database(fx: Fixture, refusal: &str) {

@@ -30,7 +30,10 @@ pub fn add_cases(suite: Suite, postgres: &Target, mysql: &Target) -> Suite {
     );
     let stale = "one_failed_call_clears_out_all_dead_connections";
     let estimated = "a_large_queue_is_listed_with_an_estimate";
+    let stalled = "a_stall_inside_a_transaction_costs_nobody_a_lease";
     suite
+        .case(postgres, stalled, |fx| postgres::stalled_leases(fx, "BEGIN; LOCK TABLE @"))
+        .case(mysql, stalled, |fx| mysql::stalled_leases(fx, "LOCK TABLES @ WRITE"))
         .heavy_case(postgres, estimated, estimates)
         .heavy_case(mysql, estimated, estimates)
         .case(postgres, crowded, |fx| postgres::crowded_renewals(fx, "BEGIN; LOCK TABLE @"))

@@ -6,13 +6,19 @@ use std::time::{Duration, Instant};
 /// No worker could renew its lease then, so the first to get through must not take the others for
 /// dead before they have had their turn.
 #[derive(Debug, Default)]
-pub struct Outage(Mutex<Option<Span>>);
+pub struct Outage(Mutex<Vec<Span>>);
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Span {
     from: Instant,
     to: Instant,
     is_over: bool,
+}
+
+impl Span {
+    fn is_recent(&self) -> bool {
+        !self.is_over || self.to.elapsed() < Outage::RECOVERY
+    }
 }
 
 impl Outage {
@@ -24,20 +30,22 @@ impl Outage {
 
     /// Notes how a call to the server went.
     pub fn note(&self, started: Instant, got_through: bool) {
-        let (now, mut last) =
+        let (now, mut spans) =
             (Instant::now(), self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let ongoing = last.filter(|span| !span.is_over).map(|span| span.from);
+        let ongoing = spans.pop_if(|span| !span.is_over).map(|span| span.from);
         if ongoing.is_some() || !got_through || now - started >= Self::HELD_UP {
-            *last = Some(Span { from: ongoing.unwrap_or(started), to: now, is_over: got_through });
+            // A slow call must not cut short the recovery from a long outage before it.
+            spans.retain(Span::is_recent);
+            spans.push(Span { from: ongoing.unwrap_or(started), to: now, is_over: got_through });
         }
     }
 
     /// How long ago a lease must have run out before it may be ended.
     pub fn allowance(&self) -> Duration {
-        let last = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let recent = last.filter(|span| !span.is_over || span.to.elapsed() < Self::RECOVERY);
+        let spans = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let from = spans.iter().filter(|span| span.is_recent()).map(|span| span.from).min();
         // A lease that ran out just before the first call failed may have been a victim too.
-        recent.map_or(Duration::ZERO, |span| span.from.elapsed() + Self::RECOVERY)
+        from.map_or(Duration::ZERO, |from| from.elapsed() + Self::RECOVERY)
     }
 }
 
@@ -53,6 +61,8 @@ mod tests {
         outage.note(Instant::now() - minute, false);
         outage.note(Instant::now(), false);
         outage.note(Instant::now(), true);
+        assert!(outage.allowance() > minute);
+        outage.note(Instant::now() - Outage::HELD_UP, true);
         assert!(outage.allowance() > minute);
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use lapin::Consumer;
 use lapin::message::Delivery;
 use postrider_core::transport::{Demand, Incoming, Lane, Window, in_background};
@@ -18,6 +18,9 @@ use crate::received::Received;
 
 const LULL: Duration = Duration::from_millis(50);
 const SENTRY_EVERY: Duration = Duration::from_millis(20);
+
+/// A broker can leave a channel hanging for a minute if its queue's leader changes during a call.
+const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl State {
     fn admit(
@@ -226,7 +229,7 @@ impl Shared {
                 )
                 .await
         };
-        consuming.await.map_err(|error| self.failure(error))
+        self.or_give_up(consuming).await
     }
 
     async fn cancel(&self, consumer: Option<Consumer>) -> Result<()> {
@@ -238,6 +241,15 @@ impl Shared {
                 Ok(false) => Poll::Pending,
                 ended => Poll::Ready(ended),
             });
-        tokio::try_join!(cancelled, ended).map(drop).map_err(|error| self.failure(error))
+        self.or_give_up(async { tokio::try_join!(cancelled, ended).map(drop) }).await
+    }
+
+    /// A channel that hangs takes no acks either, so the work goes on with another.
+    async fn or_give_up<T>(&self, change: impl Future<Output = lapin::Result<T>>) -> Result<T> {
+        let Ok(changed) = tokio::time::timeout(CHANGE_TIMEOUT, change).await else {
+            self.channel.close(200, short("no answer")).now_or_never();
+            return Err(Error::lease_lost().context("RabbitMQ does not answer on this channel"));
+        };
+        changed.map_err(|error| self.failure(error))
     }
 }

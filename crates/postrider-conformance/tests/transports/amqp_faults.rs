@@ -1,4 +1,4 @@
-//! Tests that need a RabbitMQ of their own.
+//! Faults on RabbitMQ. Most need one of their own.
 
 use std::time::Duration;
 
@@ -7,9 +7,11 @@ use postrider_conformance::{Fixture, Job, Probe, Suite, Target, eventually, job,
 use postrider_ledger::Server;
 use serde_json::json;
 
+use crate::network::hanging_channel;
 use crate::server::{comes_back_empty, make_certificates, survive_two_faults};
 
 pub fn add_cases(suite: Suite, target: &Target) -> Suite {
+    let suite = suite.case(target, "a_channel_that_hangs_is_given_up", hanging_channel);
     let target = target.only_if(Server::can_use(&["rabbitmq", "openssl"]));
     suite.heavy_case(&target, "logins_tls_and_restricted_accounts", access).heavy_case(
         &target,

@@ -101,6 +101,25 @@ async fn late(fx: Fixture, line: Line) {
     fx.finish(last, "jobs", 0).await;
 }
 
+/// The lease is so long that no heartbeat is missed.
+pub async fn hanging_channel(fx: Fixture) {
+    let ((proxy, distant), (probe, started)) = (through_proxy(&fx).await, Probe::pair());
+    let stall = move |_: Job, delivery: Delivery| async move {
+        probe.record(delivery.clone());
+        delivery.cancelled().await;
+    };
+    let worker = distant.bus.worker("test").handler(stall).lease(Duration::from_secs(900));
+    let worker = worker.start().await.unwrap();
+    fx.publish(job(0)).await;
+    let first_run = started.next().await;
+    proxy.set(Line::Frozen);
+    worker.pause("jobs").unwrap();
+    soon("the channel to be given up", first_run.cancelled()).await;
+    proxy.set(Line::Open);
+    worker.resume("jobs").unwrap();
+    started.next().await;
+}
+
 async fn lost_answer(fx: Fixture) {
     let (proxy, distant) = through_proxy(&fx).await;
     distant.publish(job(0)).await;

@@ -66,7 +66,8 @@ impl<D: Dialect> Store<D> {
             let finished = store.database.finish(held, result.as_ref().err()).await;
             // What holds up a write halfway, such as this process being stopped, may hold up all.
             if !matches!(access, Access::Read | Access::Schema) {
-                store.outage.note(started, true);
+                let is_away = result.as_ref().is_err_and(|e| e.kind() == ErrorKind::Unavailable);
+                store.outage.note(started, !is_away && finished.is_ok());
             }
             result.and_then(|value| finished.map(|()| value).map_err(Error::with_unknown_outcome))
         };
